@@ -1,0 +1,2 @@
+from . import cosmology as cosmology
+from .errors import BMCError as BMCError

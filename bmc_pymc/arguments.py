@@ -1,0 +1,48 @@
+"""Checks on the arguments that many public functions share."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+import numpy as np
+
+from bmc_pymc.errors import BMCError
+
+type RandomSeed = int | np.random.Generator | np.random.SeedSequence | None
+
+
+def seed_sequence(random_seed: RandomSeed) -> np.random.SeedSequence:
+    """The root from which each fit spawns its own stream. A generator is advanced."""
+    if isinstance(random_seed, np.random.SeedSequence):
+        return np.random.SeedSequence(random_seed.generate_state(4).tolist())
+    if isinstance(random_seed, np.random.Generator):
+        return np.random.SeedSequence(random_seed.integers(2**63, size=2).tolist())
+    if random_seed is None:
+        return np.random.SeedSequence()
+    return np.random.SeedSequence(check_count("random_seed", random_seed, minimum=0))
+
+
+def check_count(argument: str, value: object, *, minimum: int = 1, maximum: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not minimum <= int(value) <= maximum:
+        limits = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum:,}"
+        raise BMCError(f"{argument}={value!r}: give a whole number {limits}.")
+    return int(value)
+
+
+def check_positive(argument: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise BMCError(f"{argument}={value!r}: give a finite number above 0.")
+    return float(value)
+
+
+def check_probability(argument: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise BMCError(f"{argument}={value!r}: give a probability between 0 and 1, such as 0.95 for 95%.")
+    return float(value)
+
+
+def check_choice[T](argument: str, value: T, choices: Collection[T]) -> T:
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        listed = ", ".join(map(repr, list(choices)[:30])) + (", ..." if len(choices) > 30 else "")
+        raise BMCError(f"{argument}={value!r} is unknown. Choose from {listed}.")
+    return value

@@ -1,0 +1,1 @@
+"""Array mathematics: no labels, no PyMC."""

@@ -1,0 +1,1 @@
+"""Reading chains, and saving and loading results."""

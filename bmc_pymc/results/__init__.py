@@ -1,0 +1,1 @@
+"""What the estimators return, and what can be worked out from that without a model."""

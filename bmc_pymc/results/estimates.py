@@ -1,0 +1,62 @@
+"""Single numbers with their errors."""
+
+from dataclasses import dataclass
+from math import nan
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Evidence:
+    """ln Z of one model, and its Occam split: ln Z = mean ln L − KL divergence."""
+
+    log_z: float
+    error: float
+    """One standard deviation."""
+    method: str
+    target_error: float = nan
+    pareto_k: float = nan
+    """Tail index of the terms averaged; below 0.5 they have a variance."""
+    mean_log_likelihood: float = nan
+    kl_divergence: float = nan
+    """From prior to posterior, in nats."""
+    effective_parameters: float = nan
+    """Twice the posterior variance of ln L."""
+
+    @property
+    def reached_target(self) -> bool:
+        return not self.error > self.target_error
+
+    def __repr__(self) -> str:
+        lines = [f"ln Z = {self.log_z:.3f} ± {self.error:.3f}  ({self.method})"]
+        if not self.reached_target:
+            lines.append(f"These draws do not allow the target error of {self.target_error:g}: sample more.")
+        if self.pareto_k == self.pareto_k:
+            lines.append(f"Pareto k = {self.pareto_k:.2f}")
+        if self.kl_divergence == self.kl_divergence:
+            lines.append(
+                f"mean ln L = {self.mean_log_likelihood:.2f}, KL divergence = {self.kl_divergence:.2f}, "
+                f"effective parameters = {self.effective_parameters:.1f}"
+            )
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class BayesFactor:
+    """ln Z(null) − ln Z(larger model)."""
+
+    log_b01: float
+    error: float
+    """One standard deviation."""
+    method: str
+    null: dict[str, float]
+    """The null's value for each scalar tested, such as ``{"b[2]": 0.0}``."""
+    log_prior_density: float = nan
+    """The marginal prior density at the null."""
+    log_posterior_density: float = nan
+
+    @property
+    def log_b10(self) -> float:
+        return -self.log_b01
+
+    def __repr__(self) -> str:
+        null = ", ".join(f"{name} = {value:g}" for name, value in self.null.items())
+        return f"ln B01 = {self.log_b01:.3f} ± {self.error:.3f} for {null}  ({self.method})"
