@@ -1,0 +1,293 @@
+"""The result of comparing models."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from reprlib import repr as brief
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import chdtrc, logsumexp
+
+from bmc_pymc.arguments import check_choice
+from bmc_pymc.errors import BMCError
+from bmc_pymc.results.probabilities import (
+    ModelPriors,
+    Probabilities,
+    model_prior_series,
+    numbers_by_model,
+    relative_covariance,
+)
+from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+
+__all__ = ["JEFFREYS", "Comparison", "Route", "jeffreys_label", "model_prior_series"]
+
+JEFFREYS = {"weak": 1.0, "moderate": 2.5, "strong": 5.0}
+"""The size of ln B at which each grade of evidence starts (Trotta 2008)."""
+MAX_MODELS = 5000
+"""The covariance is dense, so memory grows as the square of the number of models."""
+_ROWS_SHOWN = 30
+
+
+def jeffreys_label(log_bayes_factor: float) -> str:
+    """The Jeffreys grade of a ln B, such as "inconclusive", "weak for" or "strong against"."""
+    if math.isnan(log_bayes_factor):
+        return ""
+    grades = [grade for grade, start in JEFFREYS.items() if abs(log_bayes_factor) >= start]
+    return f"{grades[-1]} {'for' if log_bayes_factor > 0 else 'against'}" if grades else "inconclusive"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Route:
+    """What one method found on its own. It need not reach every model."""
+
+    log_z: pd.Series
+    covariance: np.ndarray
+    component: pd.Series
+    """Differences in ln Z are defined only between models with the same value here."""
+
+    def relative_to(self, reference: str) -> pd.DataFrame:
+        """``delta_log_z`` and ``error`` for the models that this route links to the reference."""
+        if reference not in self.log_z.index:
+            return pd.DataFrame(columns=["delta_log_z", "error"], dtype=float)
+        linked = self.component[self.log_z.index] == self.component[reference]
+        return _differences(self.log_z, self.covariance, reference)[linked]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Comparison:
+    """Bayes factors and posterior probabilities of a set of models. Errors are one standard deviation."""
+
+    log_z: pd.Series
+    """By model name, up to a constant that all models share."""
+    covariance: np.ndarray
+    """Of ``log_z``; it may be singular."""
+    reference: str
+    model_priors: pd.Series
+    """Prior probabilities, which sum to 1."""
+    traces: dict[str, xr.DataTree] = field(default_factory=dict)
+    fixed: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each model, the values of the variables or elements that it does not vary."""
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    """The models that make up each hypothesis, such as "flat"."""
+    methods: dict[str, str] = field(default_factory=dict)
+    """The method behind each model's ln Z."""
+    routes: dict[str, Route] = field(default_factory=dict)
+    details: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """By model: its own ln Z, the Occam split and the sampler's diagnostics, where they are known."""
+    edges: pd.DataFrame = field(
+        default_factory=lambda: pd.DataFrame(columns=["null", "larger", "log_b01", "error", "method"])
+    )
+    """The Savage–Dickey ratios, one row for each nested pair."""
+    loops: dict[str, float] = field(default_factory=dict)
+    """``chi2`` and ``dof`` of the disagreement between different paths through ``edges``."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """The seed, data names and priors."""
+
+    def __post_init__(self) -> None:
+        names = self.models
+        _check_names(names)
+        numbers_by_model("log_z", self.log_z, names)
+        if np.shape(self.covariance) != (len(names),) * 2 or not np.isfinite(self.covariance).all():
+            raise BMCError(f"covariance: give a finite {len(names)} × {len(names)} matrix.")
+        check_choice("reference", self.reference, names)
+        if list(self.model_priors.index) != names or not math.isclose(self.model_priors.sum(), 1):
+            object.__setattr__(self, "model_priors", model_prior_series(self.model_priors, names))
+        for group, members in self.groups.items():
+            if strangers := set(members).difference(names):
+                raise BMCError(f"groups[{group!r}]: {brief(strangers)} are not among {brief(names)}.")
+
+    @classmethod
+    def from_log_z(
+        cls,
+        log_z: Mapping[str, float] | pd.Series,
+        *,
+        errors: Mapping[str, float] | Sequence[float] | float = 0.0,
+        reference: str | None = None,
+        model_priors: ModelPriors = None,
+        **fields: Any,
+    ) -> Self:
+        """A comparison from ln Z found elsewhere, with independent ``errors``.
+
+        ``fields`` are any of the other attributes, such as ``traces``, ``fixed`` and ``groups``.
+        """
+        if not isinstance(log_z, Mapping | pd.Series):
+            raise BMCError(f"log_z={brief(log_z)}: give a dict from model name to ln Z.")
+        names = list(log_z.keys())
+        _check_names(names)
+        spread = numbers_by_model("errors", [errors] * len(names) if np.isscalar(errors) else errors, names)
+        if spread.min() < 0:
+            raise BMCError(f"errors={brief(errors)}: a standard deviation cannot be negative.")
+        return cls(
+            log_z=numbers_by_model("log_z", log_z, names),
+            covariance=np.diag(spread.to_numpy() ** 2),
+            reference=names[0] if reference is None else reference,
+            model_priors=model_prior_series(model_priors, names),
+            **fields,
+        )
+
+    @property
+    def models(self) -> list[str]:
+        """The models' names, in the order given."""
+        return list(self.log_z.index)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row for each model. ``delta_log_z`` is its ln Z less that of the reference."""
+        table = _differences(self.log_z, self.covariance, self.reference)
+        table["probability"] = self._probabilities.values
+        table["probability_error"] = self._probabilities.errors
+        table["prior"] = self.model_priors
+        table["jeffreys"] = table["delta_log_z"].map(jeffreys_label)
+        table.loc[self.reference, "jeffreys"] = "reference"
+        table["method"] = [self.methods.get(name, "") for name in table.index]
+        if len(self.routes) > 1:
+            for name, route in self.routes.items():
+                table = table.join(route.relative_to(self.reference).add_prefix(f"{name}_"))
+        if "max_log_likelihood" in self.details:
+            best = self.details["max_log_likelihood"].reindex(table.index).astype(float)
+            table["delta_chi2"] = 2 * (best[self.reference] - best)
+        return table.rename_axis("model")
+
+    @property
+    def group_table(self) -> pd.DataFrame:
+        """One row for each group. ``log_bayes_factor`` is the inclusion one, NaN if there is no rival."""
+        rows = []
+        for members in self.groups.values():
+            inside = self.log_z.index.isin(members)
+            factor, error = self._inclusion(inside)
+            probability = math.exp(self._log_probability(inside)), self._probabilities.error_of(inside)
+            rows.append(
+                (*probability, self.model_priors[inside].sum(), factor, error, jeffreys_label(factor))
+            )
+        columns = ["probability", "probability_error", "prior", "log_bayes_factor", "error", "jeffreys"]
+        return pd.DataFrame(rows, index=pd.Index(list(self.groups), name="group"), columns=columns)
+
+    def probability(self, models: str | Iterable[str]) -> float:
+        """The posterior probability of a model, of a group, or of any one of a list of them."""
+        return math.exp(self.log_probability(models))
+
+    def log_probability(self, models: str | Iterable[str]) -> float:
+        """ln of `probability`, which stays finite where that rounds to 0."""
+        return self._log_probability(self.select(models))
+
+    def probability_error(self, models: str | Iterable[str]) -> float:
+        """The error of `probability` that follows from those of ln Z."""
+        return self._probabilities.error_of(self.select(models))
+
+    def log_bayes_factor(self, a: str, b: str) -> float:
+        """ln Z(a) − ln Z(b), for two models."""
+        names = self.models
+        return float(self.log_z[check_choice("a", a, names)] - self.log_z[check_choice("b", b, names)])
+
+    def log_bayes_factor_error(self, a: str, b: str) -> float:
+        """The error of `log_bayes_factor`, with the correlation between the two."""
+        errors = _differences(self.log_z, self.covariance, check_choice("b", b, self.models))["error"]
+        return float(errors[check_choice("a", a, self.models)])
+
+    def inclusion_log_bayes_factor(self, models: str | Iterable[str]) -> tuple[float, float]:
+        """ln of the posterior odds on these models against the rest over the prior odds, and its error."""
+        result = self._inclusion(self.select(models))
+        if math.isnan(result[0]):
+            raise BMCError(
+                f"models={brief(models)} hold all or none of the prior probability, so there are no odds. "
+                "Leave some on each side."
+            )
+        return result
+
+    def select(self, models: str | Iterable[str]) -> np.ndarray:
+        """A mask over `models` of those that a name, a group or a list of either picks out."""
+        known = set(self.log_z.index)
+        chosen: set[str] = set()
+        for name in [models] if isinstance(models, str) or not isinstance(models, Iterable) else models:
+            if not isinstance(name, str) or (name not in known and name not in self.groups):
+                check_choice("models", name, [*self.groups, *self.models])
+            members = self.groups.get(name, [name])
+            if name in known and list(members) != [name]:
+                raise BMCError(f"models={name!r} names both a model and a group. Rename one of them.")
+            chosen.update(members)
+        return self.log_z.index.isin(chosen)
+
+    def reweight(self, model_priors: ModelPriors) -> Self:
+        """The same comparison under other prior model probabilities."""
+        return replace(self, model_priors=model_prior_series(model_priors, self.models))
+
+    def with_reference(self, reference: str) -> Self:
+        """The same comparison with ``delta_log_z`` measured from another model."""
+        return replace(self, reference=reference)
+
+    def to_latex(self) -> str:
+        """The table of models as a LaTeX ``tabular``."""
+        return self._model_cells(self.table, methods=False).latex()
+
+    def __repr__(self) -> str:
+        return as_text(self._report())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._report())
+
+    @cached_property
+    def _probabilities(self) -> Probabilities:
+        return Probabilities(self.log_z.to_numpy(float), self.covariance, self.model_priors.to_numpy(float))
+
+    def _log_probability(self, inside: np.ndarray) -> float:
+        return min(float(logsumexp(self._probabilities.logs[inside])), 0.0)
+
+    def _inclusion(self, inside: np.ndarray) -> tuple[float, float]:
+        contested = self.model_priors[inside].any() and self.model_priors[~inside].any()
+        return self._probabilities.log_bayes_factor(inside) if contested else (math.nan, math.nan)
+
+    def _report(self) -> list[TextTable | str]:
+        table = self.table
+        title = f"Δln Z is ln Z less that of {self.reference}."
+        if len(table) > _ROWS_SHOWN:
+            title += f" These are the {_ROWS_SHOWN} most probable of {len(table):,} models; see .table."
+            table = table.iloc[np.argsort(-self._probabilities.logs, kind="stable")[:_ROWS_SHOWN]]
+        parts: list[TextTable | str] = [title, self._model_cells(table, methods=bool(self.methods))]
+        if len(self.routes) > 1:
+            columns = [map(with_error, table[f"{r}_delta_log_z"], table[f"{r}_error"]) for r in self.routes]
+            header = ["model", *(f"Δln Z, {route}" for route in self.routes)]
+            parts.append(TextTable(header, list(zip(table.index, *columns, strict=True))))
+        if self.groups:
+            parts.append(self._group_cells())
+        if dof := self.loops.get("dof"):
+            chi2 = self.loops["chi2"]
+            closure = f"χ² = {chi2:.1f} on {dof:g} degrees of freedom (p = {chdtrc(dof, chi2):.2g})"
+            parts.append(f"Savage–Dickey loops close with {closure}.")
+        return parts
+
+    def _model_cells(self, table: pd.DataFrame, *, methods: bool) -> TextTable:
+        columns = {
+            "model": table.index,
+            "Δln Z": map(with_error, table["delta_log_z"], table["error"]),
+            "probability": map(with_error, table["probability"], table["probability_error"]),
+            "prior": map("{:.3g}".format, table["prior"]),
+            "evidence": table["jeffreys"],
+        }
+        if "delta_chi2" in table:
+            columns["Δχ²"] = ["" if math.isnan(value) else f"{value:z.1f}" for value in table["delta_chi2"]]
+        if methods:
+            columns["method"] = table["method"]
+        return TextTable(list(columns), list(zip(*columns.values(), strict=True)))
+
+    def _group_cells(self) -> TextTable:
+        rows = [
+            (name, with_error(probability, spread), f"{prior:.3g}", with_error(factor, error), label)
+            for name, probability, spread, prior, factor, error, label in self.group_table.itertuples()
+        ]
+        return TextTable(["group", "probability", "prior", "inclusion ln B", "evidence"], rows)
+
+
+def _check_names(names: list[str]) -> None:
+    if not 0 < len(names) <= MAX_MODELS:
+        raise BMCError(f"There are {len(names):,} models. Give from 1 to {MAX_MODELS:,}.")
+    if len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):
+        raise BMCError(f"The models are named {brief(names)}. Give each a string of its own.")
+
+
+def _differences(log_z: pd.Series, covariance: np.ndarray, reference: str) -> pd.DataFrame:
+    variances = np.diag(relative_covariance(covariance, log_z.index.get_loc(reference)))
+    return pd.DataFrame({"delta_log_z": log_z - log_z[reference], "error": np.sqrt(variances.clip(0))})

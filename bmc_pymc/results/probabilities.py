@@ -1,0 +1,144 @@
+"""From ln Z and prior odds to model probabilities, with the errors carried through."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from reprlib import repr as brief
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp, ndtri, softmax
+from scipy.stats import qmc
+
+from bmc_pymc.errors import BMCError
+
+type ModelPriors = Mapping[str, float] | Sequence[float] | np.ndarray | pd.Series | None
+
+_LINEAR_ERROR = 0.1
+"""Up to this error in ln B, first-order propagation is right to 1%."""
+_SIMULATIONS = 4096
+
+
+def numbers_by_model(argument: str, values: object, names: Sequence[str]) -> pd.Series:
+    """One finite number for each model, from a mapping or from a sequence in the models' order."""
+    given = f"{argument}={brief(values)}"
+    if isinstance(values, Mapping | pd.Series):
+        known = set(names)
+        unknown = [name for name in list(values.keys()) if name not in known]
+        missing = [name for name in names if name not in values]
+        if unknown or missing:
+            fault = f"{brief(unknown)} are not models" if unknown else f"{brief(missing)} are missing"
+            raise BMCError(f"{given}: {fault}. Give one number for each of {brief(list(names))}.")
+        values = [values[name] for name in names]
+    if isinstance(values, np.ndarray):
+        values = values.tolist()
+    if not isinstance(values, Sequence) or isinstance(values, str | bytes) or len(values) != len(names):
+        raise BMCError(f"{given}: give a dict by model name, or {len(names)} numbers in the models' order.")
+    for name, value in zip(names, values, strict=True):
+        if isinstance(value, bool) or not isinstance(value, Real) or not np.isfinite(float(value)):
+            raise BMCError(f"{given}: model {name!r} has {brief(value)}. Give a finite number.")
+    return pd.Series(values, index=list(names), dtype=float)
+
+
+def model_prior_series(model_priors: ModelPriors, names: Iterable[str]) -> pd.Series:
+    """Prior probabilities by model, from None (all equal), a dict or a sequence; scaled to sum to 1."""
+    names = list(names)
+    if model_priors is None:
+        return pd.Series(1.0, index=names) / len(names)
+    priors = numbers_by_model("model_priors", model_priors, names)
+    if priors.min() < 0 or not priors.max() > 0:
+        raise BMCError(
+            f"model_priors={brief(model_priors)}: prior probabilities cannot be negative or all zero. "
+            "Give numbers of 0 or more, at least one above 0; they are scaled to sum to 1."
+        )
+    priors = priors / priors.max()
+    return priors / priors.sum()
+
+
+def relative_covariance(covariance: np.ndarray, reference: int) -> np.ndarray:
+    """Covariance of each ln Z less that of the reference."""
+    shifted = covariance - covariance[reference]
+    return shifted - shifted[:, [reference]]
+
+
+@dataclass(frozen=True, eq=False)
+class Probabilities:
+    """Posterior model probabilities as arrays. Errors are root mean square changes under those of ln Z."""
+
+    log_z: np.ndarray
+    covariance: np.ndarray
+    priors: np.ndarray
+
+    @cached_property
+    def logs(self) -> np.ndarray:
+        """ln of each probability."""
+        with np.errstate(divide="ignore"):
+            logs = self.log_z - self.log_z[self.priors > 0].max() + np.log(self.priors)
+        return logs - logsumexp(logs)
+
+    @property
+    def values(self) -> np.ndarray:
+        """The probabilities."""
+        return np.exp(self.logs)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The error of each probability."""
+        scale, moments = self._second_moments
+        errors = scale * np.sqrt(np.diag(moments).clip(0))
+        errors[self._best] = self.error_of(np.arange(len(scale)) == self._best)
+        return errors
+
+    def error_of(self, coefficients: np.ndarray) -> float:
+        """The error of ``coefficients @ values``."""
+        scale, moments = self._second_moments
+        # The probabilities sum to 1, so the best model's change is the others', which have no rounding error.
+        terms = (coefficients - float(coefficients[self._best])) * scale
+        size = np.abs(terms).max()
+        return float(size * np.sqrt(max(terms / size @ moments @ (terms / size), 0))) if size else 0.0
+
+    def log_bayes_factor(self, inside: np.ndarray) -> tuple[float, float]:
+        """ln of the posterior odds on a set of models over their prior odds, and its error."""
+        prior_odds = np.log(self.priors[inside].sum()) - np.log(self.priors[~inside].sum())
+        odds = logsumexp(self.logs[inside]) - logsumexp(self.logs[~inside])
+        if self._simulated is None:
+            gradient = np.empty(len(inside))
+            gradient[inside], gradient[~inside] = softmax(self.logs[inside]), -softmax(self.logs[~inside])
+            variance = max(gradient @ self._covariance @ gradient, 0)
+        else:
+            within, without = (logsumexp(self._simulated[:, side], axis=1) for side in (inside, ~inside))
+            variance = np.mean((within - without - odds) ** 2)
+        return float(odds - prior_odds), float(np.sqrt(variance))
+
+    @cached_property
+    def _best(self) -> int:
+        return int(self.logs.argmax())
+
+    @cached_property
+    def _covariance(self) -> np.ndarray:
+        return relative_covariance(self.covariance, self._best)
+
+    @cached_property
+    def _simulated(self) -> np.ndarray | None:
+        """Log weights moved by their errors, where those are too large to linearise."""
+        if np.diag(self._covariance)[self.priors > 0].max() <= _LINEAR_ERROR**2:
+            return None
+        # The best models get the most even Sobol dimensions, whatever order the user gave them in.
+        order = np.lexsort((np.diag(self._covariance), -self.logs))
+        variances, axes = np.linalg.eigh(self._covariance[np.ix_(order, order)])
+        root = (axes * np.sqrt(variances.clip(0))) @ axes.T
+        uniform = qmc.Sobol(len(order), rng=0).random(_SIMULATIONS // 2)
+        moves = ndtri(uniform.clip(1e-9)) @ root[:, np.argsort(order)]
+        return self.logs + np.concatenate([moves, -moves])
+
+    @cached_property
+    def _second_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """A scale for each probability's change, so that 1e-300 can be squared, and the scaled moments."""
+        if self._simulated is None:
+            pull = self._covariance @ self.values
+            return self.values, self._covariance - pull - pull[:, None] + pull @ self.values
+        changes = softmax(self._simulated, axis=1) - self.values
+        scale = np.abs(changes).max(axis=0)
+        changes /= np.where(scale > 0, scale, 1)
+        return scale, changes.T @ changes / len(changes)
