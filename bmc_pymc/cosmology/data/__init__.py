@@ -1,0 +1,20 @@
+"""Cosmological data: the bundled catalogue, and the user's own arrays, frames and files."""
+
+from bmc_pymc.cosmology.data.bao import BAO, BAOTable
+from bmc_pymc.cosmology.data.base import Collection, DataSet, GaussianData
+from bmc_pymc.cosmology.data.measurements import CMB, ExpansionRate, Measurement
+from bmc_pymc.cosmology.data.noise import Noise
+from bmc_pymc.cosmology.data.supernovae import Supernovae
+
+__all__ = [
+    "BAO",
+    "CMB",
+    "BAOTable",
+    "Collection",
+    "DataSet",
+    "ExpansionRate",
+    "GaussianData",
+    "Measurement",
+    "Noise",
+    "Supernovae",
+]

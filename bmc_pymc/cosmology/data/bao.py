@@ -1,0 +1,163 @@
+"""Baryon acoustic oscillations: Gaussian measurements and tabulated likelihoods."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bmc_pymc.arguments import check_choice
+from bmc_pymc.cosmology.data.base import DataSet, GaussianData
+from bmc_pymc.cosmology.data.checks import RowError, positive_vector, real_array, redshifts, texts
+from bmc_pymc.cosmology.data.noise import Noise, make_noise
+from bmc_pymc.errors import BMCError
+
+QUANTITIES = ("DM_over_rd", "DH_over_rd", "DV_over_rd", "rd_over_DV")
+SOUND_HORIZONS = ("camb", "eisenstein_hu")
+SMALLEST_AXIS = 4
+MAX_TABLE_ENTRIES = 1_000_000
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class BAO(GaussianData):
+    """Distances in units of the sound horizon at the drag epoch, with Gaussian errors.
+
+    `quantity` is one of "DM_over_rd", "DH_over_rd", "DV_over_rd" and "rd_over_DV" for each row, or one for
+    all; spellings such as "DM_over_rs" and "D_M/r_d" are understood. `sound_horizon` is the definition of
+    r_d that the measurement was made with: "camb", or "eisenstein_hu", which is 2.5% larger. The covariance
+    is diag(`sigma`²) + `covariance` + `low_rank` @ `low_rank`.T.
+    """
+
+    z: np.ndarray
+    quantity: tuple[str, ...]
+    value: np.ndarray
+    sound_horizon: str
+    _row_fields = ("z", "quantity", "value")
+
+    def __init__(
+        self,
+        *,
+        z: ArrayLike,
+        quantity: str | Iterable[str],
+        value: ArrayLike,
+        sigma: ArrayLike | None = None,
+        covariance: ArrayLike | None = None,
+        low_rank: ArrayLike | None = None,
+        noise: Noise | None = None,
+        sound_horizon: str = "camb",
+        name: str = "bao",
+        citation: str = "",
+        overlaps: Iterable[str] = (),
+    ) -> None:
+        super().__init__(name=name, citation=citation, overlaps=overlaps)
+        value = positive_vector("value", value)
+        size = len(value)
+        z = real_array("z", z)
+        self._set(
+            z=redshifts("z", np.full(size, z) if z.ndim == 0 else z, size=size),
+            quantity=_quantities(texts("quantity", quantity, size=size)),
+            value=value,
+            sound_horizon=check_choice("sound_horizon", sound_horizon, SOUND_HORIZONS),
+            noise=make_noise(size, sigma=sigma, covariance=covariance, low_rank=low_rank, noise=noise),
+        )
+
+    def _content(self) -> tuple[object, ...]:
+        return self.z, self.quantity, self.value, self.sound_horizon, self.noise.digest
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class BAOTable(DataSet):
+    """A likelihood of one or two BAO quantities at the redshift `z`, tabulated on a grid.
+
+    `axes` holds one increasing array for each quantity, and `log_likelihood` ln L at every grid point, with
+    one dimension for each axis. Its length is the number of quantities.
+    """
+
+    z: float
+    quantity: tuple[str, ...]
+    axes: tuple[np.ndarray, ...]
+    log_likelihood: np.ndarray
+    sound_horizon: str
+
+    def __init__(
+        self,
+        *,
+        z: float,
+        quantity: str | Iterable[str],
+        axes: Sequence[ArrayLike],
+        log_likelihood: ArrayLike,
+        sound_horizon: str = "camb",
+        name: str = "bao_table",
+        citation: str = "",
+        overlaps: Iterable[str] = (),
+    ) -> None:
+        super().__init__(name=name, citation=citation, overlaps=overlaps)
+        quantities = _quantities(texts("quantity", quantity))
+        if len(quantities) not in (1, 2) or len(set(quantities)) < len(quantities):
+            raise BMCError(f"quantity={quantity!r}: a table has one quantity, or two different ones.")
+        if not isinstance(axes, Sequence | np.ndarray) or len(axes) != len(quantities):
+            raise BMCError(f"axes must be a list with one array for each of {quantities}.")
+        grid = tuple(_axis(f"axes[{index}]", axis) for index, axis in enumerate(axes))
+        self._set(
+            z=float(redshifts("z", z, size=1)[0]),
+            quantity=quantities,
+            axes=grid,
+            log_likelihood=_table(log_likelihood, tuple(map(len, grid))),
+            sound_horizon=check_choice("sound_horizon", sound_horizon, SOUND_HORIZONS),
+        )
+
+    def __len__(self) -> int:
+        return len(self.quantity)
+
+    def _content(self) -> tuple[object, ...]:
+        return self.z, self.quantity, *self.axes, self.log_likelihood, self.sound_horizon
+
+    def select(self, rows: ArrayLike) -> Self:
+        """Refused: a table is one likelihood."""
+        raise BMCError(
+            f"Rows of {self.name!r} cannot be selected: it is one tabulated likelihood, not a list of "
+            "measurements. Use it whole or leave it out."
+        )
+
+
+def standard_quantity(spelling: str) -> str | None:
+    """The name in `QUANTITIES` for a label such as "DM_over_rs" or "D_M/r_d", if there is one."""
+    key = re.sub(r"[\s_{}$]", "", spelling.lower()).replace("/", "over")
+    key = re.sub(r"rdrag|rs", "rd", key)
+    return next((name for name in QUANTITIES if name.lower().replace("_", "") == key), None)
+
+
+def _quantities(spellings: tuple[str, ...]) -> tuple[str, ...]:
+    names = {spelling: standard_quantity(spelling) for spelling in dict.fromkeys(spellings)}
+    for spelling, name in names.items():
+        if name is None:
+            raise RowError.at(
+                spellings.index(spelling),
+                f"quantity is {spelling!r}, which is not one of {', '.join(QUANTITIES)}. Convert it "
+                "(D_M = (1 + z) D_A, D_H = c/H) or drop the row; growth rates are not modelled.",
+            )
+    return tuple(str(names[spelling]) for spelling in spellings)
+
+
+def _axis(argument: str, values: ArrayLike) -> np.ndarray:
+    axis = positive_vector(argument, values)
+    if len(axis) < SMALLEST_AXIS or np.any(np.diff(axis) <= 0):
+        raise BMCError(f"{argument} must hold at least {SMALLEST_AXIS} values, each larger than the last.")
+    return axis
+
+
+def _table(log_likelihood: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    table = real_array("log_likelihood", log_likelihood)
+    if table.shape != shape or table.size > MAX_TABLE_ENTRIES:
+        raise BMCError(
+            f"log_likelihood has shape {table.shape} and the axes {shape}. "
+            f"Give one value for each grid point, and at most {MAX_TABLE_ENTRIES:,}."
+        )
+    if not np.isfinite(table).all():
+        index = np.argwhere(~np.isfinite(table))[0].tolist()
+        raise BMCError(
+            f"log_likelihood{index} is {table[tuple(index)]}. Cut the grid to where the likelihood is above 0."
+        )
+    return np.array(table, dtype=float, order="C")

@@ -1,0 +1,161 @@
+"""What all data sets have in common."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bmc_pymc.cosmology.data.checks import Locked, content_hash, row_indices
+from bmc_pymc.cosmology.data.noise import Noise
+from bmc_pymc.errors import BMCError
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The set that a selection was cut from, as a hash, and the rows that it took."""
+
+    source: str
+    rows: np.ndarray
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class DataSet(Locked, ABC):
+    """Base of all data sets. They are checked when made and cannot be changed.
+
+    `name` becomes the name of the observed variable. `citation` says whom to credit. `overlaps` holds tags
+    for the objects or the sky that were observed: sets with a tag in common are refused together.
+    """
+
+    name: str
+    citation: str
+    overlaps: frozenset[str]
+    origin: Origin | None = field(init=False, default=None)
+
+    def __init__(self, *, name: str, citation: str, overlaps: Iterable[str]) -> None:
+        if not isinstance(citation, str):
+            raise BMCError(f"citation={citation!r}: give a text.")
+        tags = (
+            tuple(overlaps)
+            if isinstance(overlaps, Iterable) and not isinstance(overlaps, str)
+            else (overlaps,)
+        )
+        if not all(isinstance(tag, str) for tag in tags):
+            raise BMCError(f"overlaps={overlaps!r}: give texts, such as {{'my survey'}}.")
+        self._set(name=_check_name(name), citation=citation, overlaps=frozenset(tags))
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _content(self) -> tuple[object, ...]:
+        """All that the likelihood depends on."""
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the numbers and conventions (not the name), the same in every process."""
+        return content_hash(type(self).__name__, *self._content())
+
+    @abstractmethod
+    def select(self, rows: ArrayLike) -> Self:
+        """Some rows, given as indices or a boolean mask, with their part of the covariance."""
+
+    def rename(self, name: str) -> Self:
+        """The same data under another name."""
+        return self._with(name=_check_name(name))
+
+    def _with(self, **changes: object) -> Self:
+        changed = copy.copy(self)
+        vars(changed).pop("digest", None)
+        changed._set(**changes)
+        return changed
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DataSet) and (self.name, self.digest) == (other.name, other.digest)
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.digest))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, {len(self)} row{'s' * (len(self) != 1)})"
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class GaussianData(DataSet):
+    """Rows with Gaussian errors, whose covariance is `noise`."""
+
+    noise: Noise
+    _row_fields: ClassVar[tuple[str, ...]]
+
+    def __len__(self) -> int:
+        return len(self.noise)
+
+    @property
+    def sigma(self) -> np.ndarray:
+        """The total error of each row: the square root of the covariance's diagonal."""
+        return self.noise.sigma
+
+    def select(self, rows: ArrayLike) -> Self:
+        """Some rows, given as indices or a boolean mask, with their part of the covariance."""
+        indices = row_indices(rows, len(self))
+        columns = {name: _take(getattr(self, name), indices) for name in self._row_fields}
+        whole = self.origin or Origin(self.digest, np.arange(len(self)))
+        origin = Origin(whole.source, whole.rows[indices])
+        return self._with(noise=self.noise.select(indices), origin=origin, **columns)
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Collection(DataSet):
+    """Independent data sets, `parts`, that are used together under one name."""
+
+    parts: tuple[DataSet, ...]
+
+    def __init__(
+        self,
+        *,
+        parts: Iterable[DataSet],
+        name: str = "collection",
+        citation: str = "",
+        overlaps: Iterable[str] = (),
+    ) -> None:
+        super().__init__(name=name, citation=citation, overlaps=overlaps)
+        members = tuple(parts) if isinstance(parts, Iterable) else ()
+        if not members or not all(isinstance(p, DataSet) and not isinstance(p, Collection) for p in members):
+            raise BMCError(f"parts={parts!r}: give a list of data sets, none of them a Collection.")
+        names = [part.name for part in members]
+        if len(set(names)) < len(names):
+            raise BMCError(f"parts have the names {names}. Make them distinct with .rename().")
+        self._set(parts=members, overlaps=self.overlaps.union(*(part.overlaps for part in members)))
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def _content(self) -> tuple[object, ...]:
+        return tuple(part.digest for part in self.parts)
+
+    def select(self, rows: ArrayLike) -> Self:
+        """Refused: choose among `parts`."""
+        names = ", ".join(part.name for part in self.parts)
+        raise BMCError(
+            f"{self.name!r} has no rows to select: it is made of separate likelihoods ({names}). "
+            "Pass those of its .parts that you want."
+        )
+
+
+def _check_name(name: object) -> str:
+    # In a DataTree a slash would nest, and PyMC keeps "::" for nested models and a final "__" for transforms.
+    if not isinstance(name, str) or not name.strip() or "/" in name or ":" in name or name.endswith("__"):
+        raise BMCError(
+            f"name={name!r} cannot name a variable. Give a text without '/' or ':' that does not end in '__'."
+        )
+    return name
+
+
+def _take(column: np.ndarray | tuple[str, ...] | None, rows: np.ndarray) -> object:
+    if isinstance(column, tuple):
+        return tuple(column[row] for row in rows.tolist())
+    return None if column is None else column[rows]

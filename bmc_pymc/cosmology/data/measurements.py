@@ -1,0 +1,148 @@
+"""Gaussian measurements of the expansion rate, of parameters and of the CMB's summary quantities."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bmc_pymc.arguments import check_choice
+from bmc_pymc.cosmology.data.base import GaussianData
+from bmc_pymc.cosmology.data.checks import positive_vector, redshifts, require, texts, vector
+from bmc_pymc.cosmology.data.noise import Noise, make_noise
+from bmc_pymc.errors import BMCError
+
+CMB_QUANTITIES = ("l_A", "R", "z_star", "theta_star", "omega_b", "omega_bc")
+CMB_CONVENTIONS = ("wmap", "planck", "camb")
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class ExpansionRate(GaussianData):
+    """Measurements `value` of H(`z`) in km/s/Mpc, such as cosmic chronometers.
+
+    The covariance is diag(`sigma`²) + `covariance` + `low_rank` @ `low_rank`.T.
+    """
+
+    z: np.ndarray
+    value: np.ndarray
+    _row_fields = ("z", "value")
+
+    def __init__(
+        self,
+        *,
+        z: ArrayLike,
+        value: ArrayLike,
+        sigma: ArrayLike | None = None,
+        covariance: ArrayLike | None = None,
+        low_rank: ArrayLike | None = None,
+        noise: Noise | None = None,
+        name: str = "expansion_rate",
+        citation: str = "",
+        overlaps: Iterable[str] = (),
+    ) -> None:
+        super().__init__(name=name, citation=citation, overlaps=overlaps)
+        z = redshifts("z", z, today=True)
+        self._set(
+            z=z,
+            value=vector("value", value, size=len(z)),
+            noise=make_noise(len(z), sigma=sigma, covariance=covariance, low_rank=low_rank, noise=noise),
+        )
+
+    def _content(self) -> tuple[object, ...]:
+        return self.z, self.value, self.noise.digest
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Measurement(GaussianData):
+    """A Gaussian measurement of parameters, such as `Measurement(quantity="H0", value=72, sigma=8)`.
+
+    `quantity` names one of the model's variables for each value. The covariance is diag(`sigma`²) +
+    `covariance`. The default name is "measured_" and the quantities.
+    """
+
+    quantity: tuple[str, ...]
+    value: np.ndarray
+    _row_fields = ("quantity", "value")
+
+    def __init__(
+        self,
+        *,
+        quantity: str | Iterable[str],
+        value: ArrayLike,
+        sigma: ArrayLike | None = None,
+        covariance: ArrayLike | None = None,
+        noise: Noise | None = None,
+        name: str | None = None,
+        citation: str = "",
+        overlaps: Iterable[str] = (),
+    ) -> None:
+        value = vector("value", value)
+        quantities = texts("quantity", quantity, size=len(value))
+        if not all(item.isidentifier() for item in quantities):
+            raise BMCError(f"quantity={quantity!r}: give names of parameters, such as 'H0' or 'omega_b'.")
+        default_name = "_".join(["measured", *dict.fromkeys(quantities)])
+        super().__init__(name=default_name if name is None else name, citation=citation, overlaps=overlaps)
+        self._set(
+            quantity=quantities,
+            value=value,
+            noise=make_noise(len(value), sigma=sigma, covariance=covariance, noise=noise),
+        )
+
+    def _content(self) -> tuple[object, ...]:
+        return self.quantity, self.value, self.noise.digest
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class CMB(GaussianData):
+    """The CMB compressed into a few numbers with Gaussian errors.
+
+    `quantity` holds some of "l_A", "R", "z_star", "theta_star" (in radians), "omega_b" and "omega_bc".
+    `convention` names the definitions that they were derived with: "wmap" (Komatsu et al. 2009), "planck"
+    (Chen, Huang & Wang 2019) or "camb". The covariance is diag(`sigma`²) + `covariance`. There is one sky,
+    so any two summaries overlap.
+    """
+
+    quantity: tuple[str, ...]
+    value: np.ndarray
+    convention: str
+    _row_fields = ("quantity", "value")
+
+    def __init__(
+        self,
+        *,
+        quantity: str | Iterable[str],
+        value: ArrayLike,
+        convention: str,
+        sigma: ArrayLike | None = None,
+        covariance: ArrayLike | None = None,
+        noise: Noise | None = None,
+        name: str = "cmb",
+        citation: str = "",
+        overlaps: Iterable[str] = ("the microwave sky",),
+    ) -> None:
+        super().__init__(name=name, citation=citation, overlaps=overlaps)
+        value = positive_vector("value", value)
+        quantities = texts("quantity", quantity, size=len(value))
+        for item in quantities:
+            check_choice("quantity", item, CMB_QUANTITIES)
+        if len(set(quantities)) < len(quantities):
+            raise BMCError(f"quantity={quantities!r} repeats a name. Give each value its own quantity.")
+        in_radians = (np.array(quantities) != "theta_star") | (value < 0.1)
+        require("theta_star", value, in_radians, "in radians (near 0.0104), not 100 θ*")
+        self._set(
+            quantity=quantities,
+            value=value,
+            convention=check_choice("convention", convention, CMB_CONVENTIONS),
+            noise=make_noise(len(value), sigma=sigma, covariance=covariance, noise=noise),
+        )
+
+    def _content(self) -> tuple[object, ...]:
+        return self.quantity, self.value, self.convention, self.noise.digest
+
+    def select(self, rows: ArrayLike) -> Self:
+        """Refused: the numbers are one compression of one sky."""
+        raise BMCError(
+            f"Rows of {self.name!r} cannot be selected: {', '.join(self.quantity)} are one compression of "
+            "the same sky, not separate observations. Use it whole, or build a CMB from the numbers you want."
+        )
