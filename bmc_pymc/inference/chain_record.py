@@ -1,0 +1,147 @@
+"""What a chain's files say about its prior and evidence, kept as JSON text in the tree."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from numbers import Real
+from typing import Any, Literal, Self
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from bmc_pymc.errors import BMCError
+
+RECORD = "chain_record"
+"""The attribute of ``posterior`` that holds a :class:`ChainRecord`."""
+PRIOR_MASS = "prior_mass"
+"""The attribute of ``posterior`` in which the user states the integral of a cut or unnormalised prior."""
+LABEL = "label"
+"""The attribute of each parameter that holds its LaTeX label, without dollar signs."""
+SOURCE_CHAIN = "source_chain"
+"""The variable of ``sample_stats`` that numbers the files, or an ensemble's walkers."""
+LOG_LIKELIHOOD = "log_likelihood"
+LOG_POSTERIOR = "log_posterior"
+"""ln L + ln prior, with each one-dimensional prior normalised."""
+LOG_KERNEL = "log_kernel"
+"""ln L, plus nothing for a flat prior and −z²/2 for a Gaussian one."""
+
+type Distribution = Any
+"""A frozen continuous distribution of ``scipy.stats``."""
+type Priors = Mapping[str, Distribution | tuple[float, float]]
+type EncodedPrior = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coupling:
+    """A factor of the prior beyond the one-dimensional distributions."""
+
+    description: str
+    parameters: tuple[str, ...]
+    kind: Literal["sum", "cut", "density"]
+    """The cut ``sum(parameters) < limit``, a cut of unknown shape, or a factor of unknown shape."""
+    limit: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredEvidence:
+    """The sampler's own ln Z."""
+
+    log_z: float
+    error: float
+    renormalised: bool = False
+    """Whether the sampler drew only from the allowed part of the prior, which normalises any cut."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChainRecord:
+    """The run behind a tree, free of any path or user name."""
+
+    format: str = ""
+    sampler: str = ""
+    sampled: tuple[str, ...] = ()
+    fixed: dict[str, float] = field(default_factory=dict)
+    priors: dict[str, EncodedPrior] = field(default_factory=dict)
+    priors_assumed: bool = False
+    """Whether the files give only ranges, so that the user may know of a prior's other shape."""
+    user_priors: dict[str, EncodedPrior] = field(default_factory=dict)
+    bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Hard limits of the parameters that have no proper prior, derived ones included."""
+    couplings: tuple[Coupling, ...] = ()
+    evidence: StoredEvidence | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def of(cls, tree: xr.DataTree) -> Self:
+        """The tree's record, which is blank if the tree was not read from a chain file."""
+        try:
+            fields = json.loads(tree["posterior"].attrs.get(RECORD, "{}"))
+            fields["sampled"] = tuple(fields.get("sampled", ()))
+            fields["bounds"] = {name: tuple(pair) for name, pair in fields.get("bounds", {}).items()}
+            fields["couplings"] = tuple(
+                Coupling(**{**each, "parameters": tuple(each["parameters"])})
+                for each in fields.get("couplings", ())
+            )
+            fields["evidence"] = StoredEvidence(**fields["evidence"]) if fields.get("evidence") else None
+            return cls(**fields)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise BMCError(
+                f"The posterior's attribute {RECORD!r} is damaged: read the chain again."
+            ) from error
+
+
+def named_distribution(family: object, /, *args: float, **keywords: float) -> Distribution | None:
+    """``scipy.stats.<family>(...)``, or None unless that is a valid continuous distribution."""
+    generator = getattr(stats, str(family), None)
+    if not isinstance(generator, stats.rv_continuous):
+        return None
+    try:
+        distribution = generator(*args, **keywords)
+    except TypeError:
+        return None
+    return distribution if _is_valid(distribution) else None
+
+
+def as_distribution(name: str, prior: object) -> Distribution:
+    """The distribution that one entry of ``priors=`` stands for."""
+    if isinstance(prior, tuple | list | np.ndarray) and np.shape(np.array(prior, dtype=object)) == (2,):
+        low, high = prior
+        if isinstance(low, Real) and isinstance(high, Real) and 0 < float(high) - float(low) < math.inf:
+            return stats.uniform(float(low), float(high) - float(low))
+    elif isinstance(getattr(prior, "dist", None), stats.rv_continuous) and _is_valid(prior):
+        return prior
+    raise BMCError(
+        f"priors[{name!r}]={prior!r}: give finite (low, high) with low < high, or one frozen continuous "
+        "distribution with valid scalar arguments, such as scipy.stats.norm(0, 1)."
+    )
+
+
+def encode_prior(name: str, distribution: Distribution) -> EncodedPrior:
+    """A distribution as plain data."""
+    if type(getattr(stats, distribution.dist.name, None)) is not type(distribution.dist):
+        raise BMCError(
+            f"priors[{name!r}] is not one of scipy.stats' own distributions, so a tree cannot hold it. "
+            "Pass it as priors= to savage_dickey or evidence instead."
+        )
+    return {
+        "family": distribution.dist.name,
+        "args": [float(value) for value in distribution.args],
+        "keywords": {key: float(value) for key, value in distribution.kwds.items()},
+    }
+
+
+def decode_priors(encoded: Mapping[str, EncodedPrior]) -> dict[str, Distribution]:
+    """The inverse of :func:`encode_prior`, for each parameter."""
+    return {
+        name: as_distribution(name, named_distribution(each["family"], *each["args"], **each["keywords"]))
+        for name, each in encoded.items()
+    }
+
+
+def _is_valid(distribution: Distribution) -> bool:
+    with np.errstate(all="ignore"):
+        low, high = distribution.support()
+    return np.ndim(low) == 0 and bool(low < high)
