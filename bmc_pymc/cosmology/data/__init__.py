@@ -2,6 +2,8 @@
 
 from bmc_pymc.cosmology.data.bao import BAO, BAOTable
 from bmc_pymc.cosmology.data.base import Collection, DataSet, GaussianData
+from bmc_pymc.cosmology.data.bundled import catalogue, load_data
+from bmc_pymc.cosmology.data.combine import Data, citations, resolve
 from bmc_pymc.cosmology.data.measurements import CMB, ExpansionRate, Measurement
 from bmc_pymc.cosmology.data.noise import Noise
 from bmc_pymc.cosmology.data.supernovae import Supernovae
@@ -11,10 +13,15 @@ __all__ = [
     "CMB",
     "BAOTable",
     "Collection",
+    "Data",
     "DataSet",
     "ExpansionRate",
     "GaussianData",
     "Measurement",
     "Noise",
     "Supernovae",
+    "catalogue",
+    "citations",
+    "load_data",
+    "resolve",
 ]

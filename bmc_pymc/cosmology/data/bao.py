@@ -157,7 +157,5 @@ def _table(log_likelihood: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
         )
     if not np.isfinite(table).all():
         index = np.argwhere(~np.isfinite(table))[0].tolist()
-        raise BMCError(
-            f"log_likelihood{index} is {table[tuple(index)]}. Cut the grid to where the likelihood is above 0."
-        )
+        raise BMCError(f"log_likelihood{index} is {table[tuple(index)]}. Cut the grid to where it is finite.")
     return np.array(table, dtype=float, order="C")

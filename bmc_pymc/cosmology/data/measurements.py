@@ -15,6 +15,7 @@ from bmc_pymc.errors import BMCError
 
 CMB_QUANTITIES = ("l_A", "R", "z_star", "theta_star", "omega_b", "omega_bc")
 CMB_CONVENTIONS = ("wmap", "planck", "camb")
+MICROWAVE_SKY = "the microwave sky"
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -119,7 +120,7 @@ class CMB(GaussianData):
         noise: Noise | None = None,
         name: str = "cmb",
         citation: str = "",
-        overlaps: Iterable[str] = ("the microwave sky",),
+        overlaps: Iterable[str] = (MICROWAVE_SKY,),
     ) -> None:
         super().__init__(name=name, citation=citation, overlaps=overlaps)
         value = positive_vector("value", value)

@@ -1,0 +1,91 @@
+"""Turn the `data` argument of a run into data sets that may be used together."""
+
+from collections.abc import Iterable, Mapping
+from itertools import combinations, count
+
+from bmc_pymc.cosmology.data.base import Collection, DataSet
+from bmc_pymc.cosmology.data.bundled import find_entry, load_data
+from bmc_pymc.cosmology.data.overlap import shared_between
+from bmc_pymc.errors import BMCError
+
+type Data = str | DataSet | Iterable[str | DataSet]
+
+MAX_SETS = 100
+
+
+def resolve(data: Data, *, allow_overlap: bool = False) -> tuple[DataSet, ...]:
+    """The data sets of a run, given a name, a data set or a list of them.
+
+    Collections are replaced by their parts, and a name that is taken gets a suffix: "_2", "_3". The same set
+    given twice is refused. So are sets that share objects or sky, unless `allow_overlap=True`.
+    """
+    if not isinstance(allow_overlap, bool):
+        raise BMCError(f"allow_overlap={allow_overlap!r}: give True or False.")
+    sets = [load_data(item) if isinstance(item, str) else item for item in _items(data)]
+    parts = [(owner, part) for owner in sets for part in _parts(owner)]
+    for (owner, part), (other_owner, other) in combinations(parts, 2):
+        if part == other:
+            raise BMCError(f"data holds {part.name!r} twice, which would count it twice. Give it once.")
+        if not allow_overlap:
+            _refuse_overlap(owner.name, part, other_owner.name, other)
+    return _with_distinct_names([part for _, part in parts])
+
+
+def citations(data: Data) -> list[str]:
+    """The papers to cite for a run's data, each once, in the order of the data."""
+    credits = [find_entry(item).citation if isinstance(item, str) else _credit(item) for item in _items(data)]
+    return list(dict.fromkeys(paper for credit in credits for paper in credit.split("; ") if paper))
+
+
+def _credit(data: DataSet) -> str:
+    return "; ".join(item.citation for item in (data, *_parts(data)))
+
+
+def _items(data: Data) -> list[str | DataSet]:
+    if isinstance(data, str | DataSet):
+        return [data]
+    # A set has no order, so a seed would not fix the result; a frame or a dict would yield its keys.
+    if (
+        not isinstance(data, Iterable)
+        or isinstance(data, Mapping | set | frozenset)
+        or hasattr(data, "columns")
+    ):
+        raise BMCError(
+            f"data is a {type(data).__name__}. Give a list of catalogue names and data sets, made with "
+            "Supernovae, BAO, their from_frame, read_supernovae or read_bao."
+        )
+    items = list(data)
+    if not 0 < len(items) <= MAX_SETS:
+        raise BMCError(
+            f"data holds {len(items)} data sets. Give 1 to {MAX_SETS}; catalogue() lists the names."
+        )
+    for index, item in enumerate(items):
+        if not isinstance(item, str | DataSet):
+            raise BMCError(
+                f"data[{index}] is a {type(item).__name__}. Give a catalogue name or a data set, made with "
+                "Supernovae, BAO, their from_frame, read_supernovae or read_bao."
+            )
+    return items
+
+
+def _parts(data: DataSet) -> tuple[DataSet, ...]:
+    return data.parts if isinstance(data, Collection) else (data,)
+
+
+def _refuse_overlap(name: str, data: DataSet, other_name: str, other: DataSet) -> None:
+    if shared := shared_between(data, other):
+        raise BMCError(
+            f"data holds {name!r} and {other_name!r}, which share {shared}. Multiplying their likelihoods "
+            "would count the same information twice. Drop one, or pass allow_overlap=True to insist."
+        )
+
+
+def _with_distinct_names(sets: list[DataSet]) -> tuple[DataSet, ...]:
+    given = {data.name for data in sets}
+    named: dict[str, DataSet] = {}
+    for data in sets:
+        if data.name in named:
+            names = (f"{data.name}_{number}" for number in count(2))
+            data = data.rename(next(name for name in names if name not in given and name not in named))
+        named[data.name] = data
+    return tuple(named.values())

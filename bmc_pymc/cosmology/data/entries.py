@@ -1,0 +1,160 @@
+"""What the catalogue holds: each name's class, files, credit, and the objects or sky that it observed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from bmc_pymc.cosmology.data.bao import BAO, BAOTable
+from bmc_pymc.cosmology.data.base import Collection, DataSet
+from bmc_pymc.cosmology.data.measurements import CMB, MICROWAVE_SKY, ExpansionRate, Measurement
+from bmc_pymc.cosmology.data.supernovae import Supernovae
+
+# Every compilation draws on the same nearby supernovae.
+PUBLISHED_SUPERNOVAE = "published supernovae"
+CEPHEIDS = "the Cepheid distance ladder"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One name in the catalogue.
+
+    Its file has the same name, or name_variant where `variants` maps each variant, the default first, to
+    its citation. `fits` maps a published fit to the objects that it leaves out.
+    """
+
+    kind: type[DataSet]
+    description: str
+    citation: str
+    overlaps: tuple[str, ...] = ()
+    variants: Mapping[str, str] = field(default_factory=dict)
+    fits: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    parts: Mapping[str, "Entry"] = field(default_factory=dict)
+
+
+def _sdss(kind: type[DataSet], sample: str, citation: str) -> Entry:
+    return Entry(kind=kind, description=sample, citation=citation, overlaps=(f"the sky of {sample}",))
+
+
+def _cmb(description: str, citation: str, *variants: str) -> Entry:
+    return Entry(
+        kind=CMB,
+        description=description,
+        citation=citation,
+        overlaps=(MICROWAVE_SKY,),
+        variants=dict.fromkeys(variants, citation),
+    )
+
+
+def _supernovae(description: str, citation: str, **fits: tuple[str, ...]) -> Entry:
+    return Entry(
+        kind=Supernovae,
+        description=description,
+        citation=citation,
+        overlaps=(PUBLISHED_SUPERNOVAE,),
+        fits=fits,
+    )
+
+
+_BOSS = "Alam et al. 2017, MNRAS 470, 2617 (arXiv:1607.03155)"
+_EBOSS = "Alam et al. 2021, Phys. Rev. D 103, 083533 (arXiv:2007.08991)"
+_SH0ES = "Riess et al. 2022, ApJL 934, L7 (arXiv:2112.04510)"
+_SDSS_PARTS = {
+    "sdss_dr12_lrg": _sdss(BAO, "SDSS galaxies below z = 0.6", _BOSS),
+    "sdss_dr16_lrg": _sdss(BAO, "eBOSS luminous red galaxies", _EBOSS),
+    "sdss_dr16_elg": _sdss(BAOTable, "eBOSS emission-line galaxies", _EBOSS),
+    "sdss_dr16_qso": _sdss(BAO, "eBOSS quasars", _EBOSS),
+    "sdss_dr16_lya_auto": _sdss(BAOTable, "the eBOSS Lyα autocorrelation", _EBOSS),
+    "sdss_dr16_lya_cross": _sdss(BAOTable, "the eBOSS Lyα–quasar correlation", _EBOSS),
+}
+# DESI covers all of SDSS's samples; Percival's galaxies lie in the nearest.
+_SDSS_SKY = tuple(tag for part in _SDSS_PARTS.values() for tag in part.overlaps)
+_NEARBY_SKY = _SDSS_PARTS["sdss_dr12_lrg"].overlaps
+
+ENTRIES: Mapping[str, Entry] = {
+    "perlmutter1999": _supernovae(
+        "42 distant and 18 Calán/Tololo supernovae",
+        "Perlmutter et al. 1999, ApJ 517, 565",
+        C=("1992bo", "1992br", "1994H", "1997O", "1996cg", "1996cn"),
+    ),
+    "union08": _supernovae(
+        "The Union compilation, statistical errors",
+        "Kowalski et al. (The Supernova Cosmology Project) 2008, ApJ 686, 749",
+    ),
+    "union3": _supernovae("Union3, as spline nodes", "Rubin et al. (arXiv:2311.12098)"),
+    "pantheon_plus": _supernovae(
+        "Pantheon+ above z = 0.01, without the Cepheid calibration",
+        "Brout et al. 2022, ApJ 938, 110; Scolnic et al. 2022, ApJ 938, 113",
+    ),
+    "des_dovekie": _supernovae(
+        "The DES five-year supernovae, recalibrated",
+        "Popovic et al. (arXiv:2511.07517); DES Collaboration 2024, ApJL 973, L14",
+    ),
+    "percival2007": Entry(
+        kind=BAO,
+        description="SDSS and 2dFGRS, r_s/D_V",
+        citation="Percival et al. 2007, MNRAS 381, 1053 (arXiv:0705.3323)",
+        overlaps=_NEARBY_SKY,
+    ),
+    "percival2010": Entry(
+        kind=BAO,
+        description="SDSS DR7 and 2dFGRS, r_s/D_V",
+        citation="Percival et al. 2010, MNRAS 401, 2148 (arXiv:0907.1660)",
+        overlaps=_NEARBY_SKY,
+    ),
+    "desi_dr1": Entry(
+        kind=BAO,
+        description="DESI DR1, all tracers",
+        citation="DESI Collaboration 2024 (arXiv:2404.03002)",
+        overlaps=_SDSS_SKY,
+    ),
+    "desi_dr2": Entry(
+        kind=BAO,
+        description="DESI DR2, all tracers",
+        citation="DESI Collaboration 2025 (arXiv:2503.14738)",
+        overlaps=_SDSS_SKY,
+    ),
+    "sdss_dr16": Entry(
+        kind=Collection,
+        description="BOSS and eBOSS, with tabulated ELG and Lyα likelihoods",
+        citation=f"{_BOSS}; {_EBOSS}",
+        parts=_SDSS_PARTS,
+    ),
+    "wmap5": _cmb("WMAP5 distance priors", "Komatsu et al. 2009, ApJS 180, 330 (arXiv:0803.0547)"),
+    "wmap7": _cmb("WMAP7 distance priors", "Komatsu et al. 2011, ApJS 192, 18 (arXiv:1001.4538)"),
+    "wmap9": _cmb("WMAP9 distance priors", "Hinshaw et al. 2013, ApJS 208, 19 (arXiv:1212.5226)"),
+    "planck2018": _cmb(
+        "Planck 2018 distance priors",
+        "Chen, Huang & Wang 2019, JCAP 02, 028 (arXiv:1808.05724)",
+        "lcdm",
+        "wcdm",
+        "olcdm",
+    ),
+    "cmb_early": _cmb(
+        "θ*, ω_b and ω_bc, whatever the late universe does",
+        "DESI Collaboration 2025 (arXiv:2503.14738); Lemos & Lewis 2023 (arXiv:2302.12911)",
+    ),
+    "hst_key_project": Entry(
+        kind=Measurement,
+        description="H0 from the HST Key Project",
+        citation="Freedman et al. 2001, ApJ 553, 47",
+        overlaps=(CEPHEIDS,),
+    ),
+    "sh0es": Entry(
+        kind=Measurement,
+        description="H0 from SH0ES",
+        citation=_SH0ES,
+        overlaps=(CEPHEIDS,),
+        variants={"2022": _SH0ES, "2024": "Breuval et al. 2024, ApJ 973, 30 (arXiv:2404.08038)"},
+    ),
+    "bbn": Entry(
+        kind=Measurement,
+        description="ω_b from Big Bang nucleosynthesis",
+        citation="Schöneberg 2024, JCAP 06, 006 (arXiv:2401.15054)",
+        overlaps=("primordial abundances",),
+    ),
+    "chronometers": Entry(
+        kind=ExpansionRate,
+        description="H(z) from cosmic chronometers, with correlated systematics",
+        citation="Favale et al. 2023, MNRAS 523, 3406; Moresco et al. 2020, ApJ 898, 82",
+        overlaps=("the chronometers' galaxies",),
+    ),
+}

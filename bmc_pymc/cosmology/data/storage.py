@@ -1,0 +1,52 @@
+"""The form in which the catalogue's numbers are bundled.
+
+Each data set is a JSON file of its constructor's arguments. A large covariance goes in a .npz file beside it.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FOLDER = Path(__file__).with_name("files")
+# Correlations are rounded to this step, which moves χ² by less than 0.002.
+CORRELATION_STEP = 2.0**-26
+
+
+def read_columns(stem: str) -> dict[str, Any]:
+    """The arguments of a bundled set, less a large covariance."""
+    return json.loads((FOLDER / f"{stem}.json").read_text(encoding="utf-8"))
+
+
+def read_arguments(stem: str) -> dict[str, Any]:
+    """All the arguments of a bundled set."""
+    arguments = read_columns(stem)
+    packed = FOLDER / f"{stem}.npz"
+    if packed.exists():
+        with np.load(packed) as archive:
+            arguments["covariance"] = unpack_covariance(archive["sigma"], archive["planes"])
+    return arguments
+
+
+def pack_covariance(covariance: np.ndarray) -> dict[str, np.ndarray]:
+    """The errors, and the correlations below the diagonal as whole numbers split into byte planes.
+
+    Signs are folded into the lowest bit, so that the high planes are nearly all zeros and compress well.
+    """
+    sigma = np.sqrt(covariance.diagonal())
+    correlation = (covariance / np.outer(sigma, sigma))[np.tri(len(sigma), k=-1, dtype=bool)]
+    steps = np.rint(correlation / CORRELATION_STEP).astype(np.int32)
+    folded = ((steps << 1) ^ (steps >> 31)).astype("<i4")
+    return {"sigma": sigma, "planes": np.ascontiguousarray(folded.view(np.uint8).reshape(-1, 4).T)}
+
+
+def unpack_covariance(sigma: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    """The inverse of `pack_covariance`."""
+    folded = np.ascontiguousarray(planes.T).view("<i4").ravel()
+    lower = np.zeros((len(sigma), len(sigma)))
+    lower[np.tri(len(sigma), k=-1, dtype=bool)] = ((folded >> 1) ^ -(folded & 1)) * CORRELATION_STEP
+    correlation = lower + lower.T
+    np.fill_diagonal(correlation, 1)
+    correlation *= np.outer(sigma, sigma)
+    return correlation

@@ -1,0 +1,150 @@
+"""Rebuild bmc_pymc/cosmology/data/files from the published tables.
+
+    python scripts/bundle_data.py SOURCE
+
+SOURCE has one folder for each release, with the file names used below. The files are parsed here with NumPy
+and pandas alone, so that the tests can hold the package's readers against the bundle.
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bmc_pymc.cosmology.data.storage import FOLDER, pack_covariance
+
+type Sets = Iterator[tuple[str, dict[str, Any]]]
+
+LARGEST_MATRIX_AS_TEXT = 100
+
+
+def supernovae(source: Path) -> Sets:
+    table = pd.read_csv(source / "perlmutter1999/perlmutter1999_sn_ia.csv")
+    columns = {"z": "z", "magnitude": "m_b_effective", "sigma": "sigma_m", "labels": "sn_name"}
+    yield "perlmutter1999", pick(table, columns)
+
+    table = pd.read_csv(source / "union08/union08.csv")
+    yield "union08", pick(table, {"z": "z", "magnitude": "mu", "sigma": "sigma_mu"})
+
+    table = pd.read_csv(source / "union3/union3_lcparam_full.txt", sep=r"\s+")
+    columns = pick(table, {"z": "zcmb", "magnitude": "mb"})
+    covariance = flat_matrix(source / "union3/union3_mag_covmat.txt")
+    yield "union3", columns | {"covariance": covariance, "separable": False}
+
+    table = pd.read_csv(source / "pantheon_plus/Pantheon+SH0ES.dat", sep=r"\s+")
+    keep = (table["zHD"] > 0.01).to_numpy()
+    columns = pick(table[keep], {"z": "zHD", "z_helio": "zHEL", "magnitude": "m_b_corr", "labels": "CID"})
+    covariance = flat_matrix(source / "pantheon_plus/Pantheon+SH0ES_STAT+SYS.cov.xz")[np.ix_(keep, keep)]
+    yield "pantheon_plus", columns | {"covariance": (covariance + covariance.T) / 2}
+
+    table = pd.read_csv(source / "des_dovekie/DES-Dovekie_HD.csv", sep=r"\s+", comment="#")
+    precision = np.zeros((len(table), len(table)))
+    precision[np.triu_indices(len(table))] = np.load(source / "des_dovekie/STAT+SYS.npz")["cov"]
+    columns = pick(table, {"z": "zHD", "z_helio": "zHEL", "magnitude": "MU", "labels": "CID"})
+    yield "des_dovekie", columns | {"covariance": np.linalg.inv(precision + np.triu(precision, 1).T)}
+
+
+def gaussian_bao(source: Path) -> Sets:
+    files = {
+        "desi_dr1": ("desi_dr1/desi_2024_gaussian_bao_ALL_GCcomb", "_mean.txt", "_cov.txt"),
+        "desi_dr2": ("desi_dr2/desi_dr2_gaussian_bao_ALL_GCcomb", "_mean.txt", "_cov.txt"),
+        "sdss_dr12_lrg": ("sdss/sdss_DR12_LRG_BAO_DMDH", ".dat", "_covtot.txt"),
+        "sdss_dr16_lrg": ("sdss/sdss_DR16_LRG_BAO_DMDH", ".dat", "_covtot.txt"),
+        "sdss_dr16_qso": ("sdss/sdss_DR16_QSO_BAO_DMDH", ".txt", "_covtot.txt"),
+    }
+    for name, (stem, mean, covariance) in files.items():
+        table = pd.read_csv(source / (stem + mean), sep=r"\s+", comment="#", names=["z", "value", "quantity"])
+        table["quantity"] = table["quantity"].str.replace("_rs", "_rd")
+        yield name, table.to_dict("list") | {"covariance": np.loadtxt(source / (stem + covariance))}
+
+
+def bao_tables(source: Path) -> Sets:
+    files = {
+        "sdss_dr16_elg": ("ELG_BAO_DVtable", 0.845, ["DV_over_rd"]),
+        "sdss_dr16_lya_auto": ("LYAUTO_BAO_DMDHgrid", 2.334, ["DM_over_rd", "DH_over_rd"]),
+        "sdss_dr16_lya_cross": ("LYxQSO_BAO_DMDHgrid", 2.334, ["DM_over_rd", "DH_over_rd"]),
+    }
+    for name, (stem, z, quantity) in files.items():
+        *coordinates, likelihood = np.loadtxt(source / f"sdss/sdss_DR16_{stem}.txt", unpack=True)
+        axes = [np.unique(column) for column in coordinates]
+        table = np.log(likelihood[np.lexsort(coordinates[::-1])]).reshape([len(axis) for axis in axes])
+        yield name, {"z": z, "quantity": quantity, "axes": axes, "log_likelihood": table.round(8)}
+
+
+def chronometers(source: Path) -> Sets:
+    z, rate, sigma, flagged = np.loadtxt(source / "chronometers/CC_32_Favale2023_data.txt", unpack=True)
+    nodes, imf, _, _, model = np.loadtxt(source / "chronometers/data_MM20.dat", unpack=True)
+    modes = np.array([flagged * rate * np.interp(z, nodes, percent) / 100 for percent in (imf, model)])
+    covariance = modes.T @ modes
+    # The published errors already hold these systematics.
+    np.fill_diagonal(covariance, sigma**2)
+    yield "chronometers", {"z": z, "value": rate, "covariance": covariance}
+
+
+def summaries(source: Path) -> Sets:
+    published = json.loads((source / "published_summaries.json").read_text(encoding="utf-8"))
+    for name in ("percival2007", "percival2010"):
+        rows = {"z": published[name]["z"], "quantity": "rd_over_DV", "sound_horizon": "eisenstein_hu"}
+        yield name, rows | gaussian(published[name])
+    others = {
+        "wmap5": ("wmap5", "wmap"),
+        "wmap7": ("wmap7", "wmap"),
+        "wmap9": ("wmap9", "wmap"),
+        "planck2018_lcdm": ("planck2018_lcdm", "planck"),
+        "planck2018_wcdm": ("planck2018_wcdm", "planck"),
+        "planck2018_olcdm": ("planck2018_olcdm", "planck"),
+        "cmb_early": ("desi_dr2_early_universe", "camb"),
+        "bbn": ("bbn_schoneberg2024", None),
+        "sh0es_2022": ("sh0es_2022", None),
+        "sh0es_2024": ("sh0es_2024", None),
+        "hst_key_project": ("hst_key_project", None),
+    }
+    for name, (key, convention) in others.items():
+        arguments = {"quantity": published[key]["params"]} | gaussian(published[key])
+        yield name, arguments | ({"convention": convention} if convention else {})
+
+
+def gaussian(entry: dict[str, Any]) -> dict[str, Any]:
+    if "inv_cov" in entry:
+        return {"value": entry["mean"], "covariance": np.linalg.inv(entry["inv_cov"])}
+    if "cov" in entry:
+        return {"value": entry["mean"], "covariance": entry["cov"]}
+    if "corr" in entry:
+        return {
+            "value": entry["mean"],
+            "covariance": np.outer(entry["sigma"], entry["sigma"]) * entry["corr"],
+        }
+    return {"value": entry["mean"], "sigma": entry["sigma"]}
+
+
+def pick(table: pd.DataFrame, columns: dict[str, str]) -> dict[str, Any]:
+    return {argument: table[column].tolist() for argument, column in columns.items()}
+
+
+def flat_matrix(path: Path) -> np.ndarray:
+    size, *entries = np.loadtxt(path)
+    return np.reshape(entries, (int(size), int(size)))
+
+
+def write(name: str, arguments: dict[str, Any]) -> None:
+    if len(arguments.get("covariance", ())) > LARGEST_MATRIX_AS_TEXT:
+        np.savez_compressed(FOLDER / f"{name}.npz", **pack_covariance(arguments.pop("covariance")))
+    lines = [f'"{key}": {json.dumps(value, default=np.ndarray.tolist)}' for key, value in arguments.items()]
+    (FOLDER / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Rebuild the bundled data from the published tables.")
+    parser.add_argument("source", type=Path, help="the folder that holds the releases")
+    source = parser.parse_args().source
+    for family in (supernovae, gaussian_bao, bao_tables, chronometers, summaries):
+        for name, arguments in family(source):
+            write(name, arguments)
+
+
+if __name__ == "__main__":
+    main()
