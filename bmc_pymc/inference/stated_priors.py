@@ -51,7 +51,7 @@ class StatedPriors:
     def sampled(self) -> tuple[str, ...]:
         """The scalars that were sampled. In a tree that no reader made, that is all of them."""
         return self.record.sampled or tuple(
-            element for name in self.draws.names for element in _elements(self.draws, name)
+            element for name in self.draws.names for element in scalar_names(self.draws, name)
         )
 
     @property
@@ -139,7 +139,7 @@ class StatedPriors:
     def _scalar(self, name: str) -> str:
         if name in self.record.fixed and name not in self.draws.names:
             raise BMCError(f"{name!r} was fixed at {self.record.fixed[name]:g} in this run, not sampled.")
-        elements = _elements(self.draws, name)
+        elements = scalar_names(self.draws, name)
         if len(elements) > 1:
             raise BMCError(f"{name!r} is an array: name one element, such as {elements[0]!r}.")
         return elements[0]
@@ -219,7 +219,7 @@ def stated_priors(tree: xr.DataTree, priors: Priors | None = None) -> StatedPrio
     given = {name: prior for name, prior in decode_priors(record.user_priors).items() if name in draws.names}
     # Whole arrays go first, so that an element's own entry wins.
     for name in sorted(priors or {}, key=lambda name: name not in draws.names):
-        given |= dict.fromkeys(_elements(draws, name), as_distribution(name, (priors or {})[name]))
+        given |= dict.fromkeys(scalar_names(draws, name), as_distribution(name, (priors or {})[name]))
     mass = draws.posterior.attrs.get(PRIOR_MASS)
     stated = StatedPriors(
         draws=draws,
@@ -274,7 +274,7 @@ def _require_same_posterior(stated: StatedPriors, name: str, prior: Distribution
             )
 
 
-def _elements(draws: Draws, name: str) -> list[str]:
+def scalar_names(draws: Draws, name: str) -> list[str]:
     """One spelling for each scalar that a name covers."""
     variable, index = draws.locate(name)
     array = draws.posterior[variable]

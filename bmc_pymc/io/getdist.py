@@ -1,0 +1,59 @@
+"""Export to GetDist, for its triangle plots and tables."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bmc_pymc.draws import WEIGHT, Draws
+from bmc_pymc.errors import BMCError
+from bmc_pymc.inference.chain_record import LABEL, LOG_KERNEL, LOG_POSTERIOR
+from bmc_pymc.inference.stated_priors import scalar_names, stated_priors
+
+
+def to_getdist(tree: xr.DataTree) -> Any:
+    """A ``getdist.MCSamples`` with the draws, weights, labels and prior ranges of any posterior.
+
+    An array gives one parameter for each element, such as ``b[2]``. GetDist allows no spaces, ``*`` or
+    ``?`` in a name, so each becomes ``_``. Variables that are not finite numbers throughout are left out.
+    """
+    try:
+        from getdist import MCSamples
+    except ImportError as error:
+        raise BMCError('to_getdist needs GetDist. Install it with: pip install ".[getdist]"') from error
+    stated = stated_priors(tree)
+    draws = stated.draws
+    columns = {name: draws[name] for variable in draws.names for name in scalar_names(draws, variable)}
+    columns = {
+        name: each for name, each in columns.items() if each.dtype.kind in "fiub" and np.isfinite(each).all()
+    }
+    names = {name: re.sub(r"[\s*?]", "_", name.replace(", ", ",")) for name in columns}
+    if not names or len(set(names.values())) < len(names):
+        raise BMCError(
+            f"GetDist needs finite parameters with distinct names, and these are {list(names.values())}."
+        )
+    limits = stated.record.bounds | {name: prior.support() for name, prior in stated.distributions.items()}
+    densities = (draws.statistic(name) for name in (LOG_POSTERIOR, LOG_KERNEL))
+    weights = draws.statistic(WEIGHT)
+    return MCSamples(
+        samples=np.column_stack(list(columns.values())).astype(float, copy=False),
+        weights=None if weights is None else weights.astype(float),
+        loglikes=next((-each for each in densities if each is not None), None),
+        names=[new if name in stated.sampled else f"{new}*" for name, new in names.items()],
+        labels=[_label(draws, name) for name in names],
+        ranges={
+            new: [float(limit) if math.isfinite(limit) else None for limit in limits[name]]
+            for name, new in names.items()
+            if name in limits
+        },
+        sampler="nested" if draws.independent else "mcmc",
+    )
+
+
+def _label(draws: Draws, name: str) -> str:
+    """The stated LaTeX label, or else the name as upright text."""
+    label = draws.posterior[name].attrs.get(LABEL) if name in draws.names else None
+    text = re.sub(r"[_%#$]", r"\\\g<0>", re.sub(r"[\\{}^~&\s]", " ", name)).replace(" ", r"\ ")
+    return str(label) if label else rf"\mathrm{{{text}}}"
