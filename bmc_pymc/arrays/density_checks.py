@@ -50,14 +50,17 @@ def follows_power_law(distances: np.ndarray, weights: np.ndarray, time: float) -
     edges = np.append(2 ** (-np.arange(_BINS) / 2), 0)
     centres, widths = (edges[:-1] + edges[1:]) / 2, -np.diff(edges)
 
-    def deviance(terms: np.ndarray) -> np.ndarray:
+    def fit(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """In each window, the deviance and the last term's coefficient."""
         basis = np.broadcast_to(terms, (len(tops), *terms.shape))
-        _, fitted = match_moments(basis, np.broadcast_to(widths, shares.shape), shares @ terms.T)
-        return 2 * size * xlogy(shares, shares / fitted.clip(1e-300)).sum(axis=1)
+        tilt, fitted = match_moments(basis, np.broadcast_to(widths, shares.shape), shares @ terms.T)
+        return 2 * size * xlogy(shares, shares / fitted.clip(1e-300)).sum(axis=1), tilt[:, -1]
 
     for degree in (2, 3):
         smooth = centres ** np.arange(degree + 1)[:, None]
-        singular = deviance(np.vstack([smooth[:-1], np.log(centres)]))
-        if ((singular < 2 * _BINS) & (deviance(smooth) - singular > _DECISIVE)).any():
+        singular, power = fit(np.vstack([smooth[:-1], np.log(centres)]))
+        decisive = (singular < 2 * _BINS) & (fit(smooth)[0] - singular > _DECISIVE)
+        # A steep shoulder can pass for a weak power law in one window, but not also in the next.
+        if (decisive & (np.abs(power) > 0.14)).any() or (decisive[:-1] & decisive[1:]).any():
             return True
     return False

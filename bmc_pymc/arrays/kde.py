@@ -19,6 +19,7 @@ _OFFSET = 3.3
 """The point lies within √3.3 deviations of the draws under the kernel, so that no tail is extrapolated."""
 _OFFSET_PER_EDGE = 1.75
 """What an edge alone adds to that: the squared mean of a half-Gaussian over its variance."""
+_WIDEST_OVER_PEAK = 1.05
 _SCALE_DRAWS = 2000
 
 
@@ -134,6 +135,8 @@ def _estimate(sample: _Sample, variance_of_sum: Callable[[np.ndarray], float]) -
     usable = np.isfinite(ladder.log_density) & (
         kernels.offset < _OFFSET + _OFFSET_PER_EDGE * (edges - 1).clip(0)
     )
+    # A kernel much wider than a sharp peak at the point cannot see how the peak is rounded off.
+    usable &= ladder.log_density / d + np.log(kernels.bandwidth) < np.log(_WIDEST_OVER_PEAK)
     if not usable.any():
         raise _UnreliableError("too few draws lie near it")
 
@@ -145,8 +148,10 @@ def _estimate(sample: _Sample, variance_of_sum: Callable[[np.ndarray], float]) -
     rung = _choose_rung(ladder, usable & (kernels.local_draws > _FEWEST_DRAWS * time), kernels, time)
     _check_bounds(sample, 2 * kernels.bandwidth[rung], time)
 
-    bias = ladder.correction[rung] / 2
-    value = ladder.log_density[rung] + bias
+    value = ladder.log_density[rung] + ladder.correction[rung] / 2
+    # In more dimensions the correction is mostly noise, which the Monte Carlo error already counts.
+    noise = (1 - 1 / d) * ladder.correction_variance[rung] * time
+    bias = np.sqrt(max(ladder.correction[rung] ** 2 - noise, 0)) / 2
     response = ladder.response[rung] + ladder.correction_response[rung] / 2
     # On the edge of a plateau, slope and curvature only add noise: they more than double the error.
     if d == 1 and edges[rung]:

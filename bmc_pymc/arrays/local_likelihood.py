@@ -50,6 +50,7 @@ class Ladder:
     dof: int
     correction: np.ndarray
     """How far those terms would move ``log_density``."""
+    correction_variance: np.ndarray
     correction_response: np.ndarray
 
 
@@ -114,6 +115,7 @@ class Kernels:
             misfit=(score @ _solve(residual.mT @ spread @ residual, score.mT))[:, 0, 0],
             dof=high - low,
             correction=(gap @ further)[:, 0, 0],
+            correction_variance=(further.mT @ spread @ further)[:, 0, 0],
             correction_response=further[..., 0],
         )
 
