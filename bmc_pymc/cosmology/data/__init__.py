@@ -6,6 +6,7 @@ from bmc_pymc.cosmology.data.bundled import catalogue, load_data
 from bmc_pymc.cosmology.data.combine import Data, citations, resolve
 from bmc_pymc.cosmology.data.measurements import CMB, ExpansionRate, Measurement
 from bmc_pymc.cosmology.data.noise import Noise
+from bmc_pymc.cosmology.data.readers import read_bao, read_supernovae
 from bmc_pymc.cosmology.data.supernovae import Supernovae
 
 __all__ = [
@@ -23,5 +24,7 @@ __all__ = [
     "catalogue",
     "citations",
     "load_data",
+    "read_bao",
+    "read_supernovae",
     "resolve",
 ]

@@ -1,20 +1,21 @@
 """Baryon acoustic oscillations: Gaussian measurements and tabulated likelihoods."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from bmc_pymc.arguments import check_choice
 from bmc_pymc.cosmology.data.base import DataSet, GaussianData
 from bmc_pymc.cosmology.data.checks import RowError, positive_vector, real_array, redshifts, texts
+from bmc_pymc.cosmology.data.columns import ColumnChoice
+from bmc_pymc.cosmology.data.distance_tables import QUANTITIES, bao_from_table, standard_quantity
 from bmc_pymc.cosmology.data.noise import Noise, make_noise
 from bmc_pymc.errors import BMCError
 
-QUANTITIES = ("DM_over_rd", "DH_over_rd", "DV_over_rd", "rd_over_DV")
 SOUND_HORIZONS = ("camb", "eisenstein_hu")
 SMALLEST_AXIS = 4
 MAX_TABLE_ENTRIES = 1_000_000
@@ -61,6 +62,43 @@ class BAO(GaussianData):
             value=value,
             sound_horizon=check_choice("sound_horizon", sound_horizon, SOUND_HORIZONS),
             noise=make_noise(size, sigma=sigma, covariance=covariance, low_rank=low_rank, noise=noise),
+        )
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        columns: ColumnChoice | None = None,
+        *,
+        quantity: str | None = None,
+        covariance: ArrayLike | None = None,
+        covariance_kind: str | None = None,
+        z_min: float | None = None,
+        z_max: float | None = None,
+        sound_horizon: str = "camb",
+        name: str = "bao",
+        citation: str = "",
+        overlaps: Iterable[str] = (),
+    ) -> Self:
+        """BAO data from a DataFrame with one row for each measurement.
+
+        `columns` maps "z", "value", "sigma" and "quantity" to names or positions, where they cannot be found
+        by name; `quantity` labels all the rows of a frame that has no labels. D_A/r_d is converted to
+        D_M/r_d. The other arguments are as in `Supernovae.from_frame`.
+        """
+        return bao_from_table(
+            cls,
+            frame,
+            columns,
+            quantity=quantity,
+            sound_horizon=sound_horizon,
+            covariance=covariance,
+            covariance_kind=covariance_kind,
+            z_min=z_min,
+            z_max=z_max,
+            name=name,
+            citation=citation,
+            overlaps=overlaps,
         )
 
     def _content(self) -> tuple[object, ...]:
@@ -120,13 +158,6 @@ class BAOTable(DataSet):
             f"Rows of {self.name!r} cannot be selected: it is one tabulated likelihood, not a list of "
             "measurements. Use it whole or leave it out."
         )
-
-
-def standard_quantity(spelling: str) -> str | None:
-    """The name in `QUANTITIES` for a label such as "DM_over_rs" or "D_M/r_d", if there is one."""
-    key = re.sub(r"[\s_{}$]", "", spelling.lower()).replace("/", "over")
-    key = re.sub(r"rdrag|rs", "rd", key)
-    return next((name for name in QUANTITIES if name.lower().replace("_", "") == key), None)
 
 
 def _quantities(spellings: tuple[str, ...]) -> tuple[str, ...]:

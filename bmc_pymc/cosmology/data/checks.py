@@ -35,11 +35,13 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 def real_array(argument: str, values: object) -> np.ndarray:
     """An array of real numbers, not copied if it is one already. Masked entries become NaN."""
-    if getattr(values, "unit", None) is not None and str(values.unit) not in ("", "mag", "km / (Mpc s)"):  # type: ignore[attr-defined]
-        raise BMCError(f"{argument} carries the unit {values.unit}. Convert it and pass plain numbers.")  # type: ignore[attr-defined]
+    # NumPy would drop an astropy unit without converting.
+    unit = str(getattr(values, "unit", None))
+    if unit not in ("None", "", "mag", "km / (Mpc s)"):
+        raise BMCError(f"{argument} carries the unit {unit}. Convert it and pass plain numbers.")
     try:
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         array = np.asarray(values)
         if array.dtype.kind in "OUS":
             array = array.astype(float)

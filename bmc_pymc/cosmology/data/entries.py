@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from bmc_pymc.cosmology.data.bao import BAO, BAOTable
 from bmc_pymc.cosmology.data.base import Collection, DataSet
 from bmc_pymc.cosmology.data.measurements import CMB, MICROWAVE_SKY, ExpansionRate, Measurement
+from bmc_pymc.cosmology.data.supernova_tables import PUBLISHED_SUPERNOVAE
 from bmc_pymc.cosmology.data.supernovae import Supernovae
 
-# Every compilation draws on the same nearby supernovae.
-PUBLISHED_SUPERNOVAE = "published supernovae"
 CEPHEIDS = "the Cepheid distance ladder"
 
 

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from bmc_pymc.arguments import check_choice
 from bmc_pymc.cosmology.data.base import GaussianData
 from bmc_pymc.cosmology.data.checks import positive_vector, redshifts, require, texts, vector
+from bmc_pymc.cosmology.data.columns import ColumnChoice
+from bmc_pymc.cosmology.data.distance_tables import rates_from_table
 from bmc_pymc.cosmology.data.noise import Noise, make_noise
 from bmc_pymc.errors import BMCError
 
@@ -48,6 +51,38 @@ class ExpansionRate(GaussianData):
             z=z,
             value=vector("value", value, size=len(z)),
             noise=make_noise(len(z), sigma=sigma, covariance=covariance, low_rank=low_rank, noise=noise),
+        )
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        columns: ColumnChoice | None = None,
+        *,
+        covariance: ArrayLike | None = None,
+        covariance_kind: str | None = None,
+        z_min: float | None = None,
+        z_max: float | None = None,
+        name: str = "expansion_rate",
+        citation: str = "",
+        overlaps: Iterable[str] = (),
+    ) -> Self:
+        """H(z) data from a DataFrame.
+
+        `columns` maps "z", "value" and "sigma" to names or positions, where they cannot be found by name.
+        The other arguments are as in `Supernovae.from_frame`.
+        """
+        return rates_from_table(
+            cls,
+            frame,
+            columns,
+            covariance=covariance,
+            covariance_kind=covariance_kind,
+            z_min=z_min,
+            z_max=z_max,
+            name=name,
+            citation=citation,
+            overlaps=overlaps,
         )
 
     def _content(self) -> tuple[object, ...]:

@@ -293,7 +293,7 @@ def _symmetrise(matrix: np.ndarray) -> None:
             i, j = np.argwhere(differs)[0] + (rows.start, columns.start)
             raise RowError.at(
                 int(i),
-                f"covariance is not symmetric: [{i}, {j}] is {matrix[i, j]:g} and [{j}, {i}] is "
+                f"covariance is not symmetric: this row has {matrix[i, j]:g} where its column has "
                 f"{matrix[j, i]:g}. Give the whole matrix, not a triangle or a Cholesky factor.",
             )
         matrix[rows, columns] = (lower + upper) / 2

@@ -56,10 +56,10 @@ def repeats(kind: type[DataSet], first: Columns, second: Columns) -> bool:
         if len(difference) < FEWEST_MATCHING_SUPERNOVAE:
             return False
         # A magnitude and a distance modulus differ by a constant.
-        return np.sum(np.abs(difference - np.median(difference)) < MAGNITUDE_TOLERANCE) > smaller / 2
+        return bool(np.sum(np.abs(difference - np.median(difference)) < MAGNITUDE_TOLERANCE) > smaller / 2)
     if kind in (BAO, ExpansionRate):
         difference, smaller = _differences(first, second, "value")
-        return np.sum(np.abs(difference) < RELATIVE_TOLERANCE) > smaller / 2
+        return bool(np.sum(np.abs(difference) < RELATIVE_TOLERANCE) > smaller / 2)
     return False
 
 

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from bmc_pymc.cosmology.data.base import GaussianData
 from bmc_pymc.cosmology.data.checks import redshifts, texts, vector
+from bmc_pymc.cosmology.data.columns import ColumnChoice
 from bmc_pymc.cosmology.data.noise import Noise, make_noise
+from bmc_pymc.cosmology.data.supernova_tables import supernovae_from_table
 from bmc_pymc.errors import BMCError
 
 
@@ -55,6 +58,42 @@ class Supernovae(GaussianData):
             labels=None if labels is None else texts("labels", labels, size=len(z)),
             separable=bool(separable),
             noise=make_noise(len(z), sigma=sigma, covariance=covariance, low_rank=low_rank, noise=noise),
+        )
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        columns: ColumnChoice | None = None,
+        *,
+        covariance: ArrayLike | None = None,
+        covariance_kind: str | None = None,
+        low_rank: ArrayLike | None = None,
+        z_min: float | None = None,
+        z_max: float | None = None,
+        name: str = "supernovae",
+        citation: str = "",
+        overlaps: Iterable[str] | None = None,
+    ) -> Self:
+        """Supernovae from a DataFrame, under the same conventions as `read_supernovae`.
+
+        `columns` maps "z", "z_helio", "magnitude", "sigma" and "labels" to names or positions, where they
+        cannot be found by name. `covariance` and `low_rank` belong to the whole frame, and are cut with it
+        to `z_min` < z ≤ `z_max`. `covariance_kind` is "total", "systematic" (the errors are added to it) or
+        "inverse", and is asked for when more than one is possible.
+        """
+        return supernovae_from_table(
+            cls,
+            frame,
+            columns,
+            low_rank=low_rank,
+            covariance=covariance,
+            covariance_kind=covariance_kind,
+            z_min=z_min,
+            z_max=z_max,
+            name=name,
+            citation=citation,
+            overlaps=overlaps,
         )
 
     def _content(self) -> tuple[object, ...]:

@@ -1,0 +1,186 @@
+"""Tables of BAO distances and of H(z): their columns and labels."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bmc_pymc.cosmology.data.base import GaussianData
+from bmc_pymc.cosmology.data.checks import RowError, positive_vector, redshifts, vector
+from bmc_pymc.cosmology.data.columns import (
+    ERROR_NAMES,
+    REDSHIFT_NAMES,
+    ColumnChoice,
+    ColumnFinder,
+    key,
+    to_number,
+)
+from bmc_pymc.cosmology.data.frames import among, cut_from, errors, kept_rows, plain_kind, square_matrix
+from bmc_pymc.errors import BMCError
+
+QUANTITIES = ("DM_over_rd", "DH_over_rd", "DV_over_rd", "rd_over_DV")
+_VALUES = ("value", "valueatz", "mean", "measurement", "val")
+_QUANTITY = ("quantity", "observable", "type", "kind")
+_RATES = (*_VALUES, "h", "hz", "hubble", "hubbleparameter")
+BAO_NAMES = frozenset({*REDSHIFT_NAMES, *_VALUES, *_QUANTITY, *ERROR_NAMES})
+# Values further than this factor from a rough cosmology are in other units or under the wrong label.
+LARGEST_DEPARTURE = 4.0
+
+
+def standard_quantity(spelling: str) -> str | None:
+    """The name in `QUANTITIES` for a label such as "DM_over_rs" or "D_M/r_d", if there is one."""
+    return next((name for name in QUANTITIES if key(name) == _quantity_key(spelling)), None)
+
+
+def bao_from_table[T: GaussianData](
+    make: Callable[..., T],
+    frame: pd.DataFrame,
+    columns: ColumnChoice | None,
+    *,
+    quantity: str | None,
+    covariance: ArrayLike | None,
+    covariance_kind: str | None,
+    z_min: float | None,
+    z_max: float | None,
+    **others: Any,
+) -> T:
+    """Build BAO data with `make` from a table; see `BAO.from_frame`."""
+    finder = ColumnFinder(frame, columns, ("z", "value", "sigma", "quantity"))
+    if not finder.positions:
+        finder.prefer(_cobaya_layout(frame))
+    z = finder.numbers_at(finder.need("z", REDSHIFT_NAMES))
+    rows = kept_rows(z, z_min, z_max)
+    labels = _labels(finder, quantity, rows)
+    value, noise = _values(finder, _VALUES, rows, covariance, covariance_kind, _too_loose)
+    with among(rows):
+        # D_M = (1 + z) D_A is linear, so the errors stay Gaussian.
+        is_angular = np.array([_quantity_key(label) == "daoverrd" for label in labels])
+        scale = np.where(is_angular, 1 + redshifts("z", z[rows]), 1)
+        labels = np.where(is_angular, "DM_over_rd", labels).tolist()
+        value = positive_vector("value", value) * scale
+        _check_scale(z[rows], labels, value)
+        data = make(z=z[rows], quantity=labels, value=value, **_scaled(noise, scale), **others)
+    return cut_from(data, z, rows, finder, "value")
+
+
+def rates_from_table[T: GaussianData](
+    make: Callable[..., T],
+    frame: pd.DataFrame,
+    columns: ColumnChoice | None,
+    *,
+    covariance: ArrayLike | None,
+    covariance_kind: str | None,
+    z_min: float | None,
+    z_max: float | None,
+    **others: Any,
+) -> T:
+    """Build H(z) data with `make` from a table; see `ExpansionRate.from_frame`."""
+    finder = ColumnFinder(frame, columns, ("z", "value", "sigma"))
+    z = finder.numbers_at(finder.need("z", REDSHIFT_NAMES))
+    rows = kept_rows(z, z_min, z_max)
+    value, noise = _values(finder, _RATES, rows, covariance, covariance_kind, _too_tight)
+    with among(rows):
+        data = make(z=z[rows], value=value, **noise, **others)
+    return cut_from(data, z, rows, finder, "value")
+
+
+def _quantity_key(spelling: str) -> str:
+    return re.sub(r"rdrag|rs", "rd", key(spelling))
+
+
+def _cobaya_layout(frame: pd.DataFrame) -> dict[str, int]:
+    """Cobaya's files have no header: z, the value, perhaps its error, and the quantity."""
+    width = frame.shape[1]
+    if (
+        width in (3, 4)
+        and list(frame.columns) == list(range(width))
+        and to_number(str(frame.iloc[0, -1])) is None
+    ):
+        return {"z": 0, "value": 1, "quantity": width - 1} | ({"sigma": 2} if width == 4 else {})
+    return {}
+
+
+def _labels(finder: ColumnFinder, quantity: str | None, rows: np.ndarray) -> list[str]:
+    """Each row's quantity: from a column of labels, from the argument, or from the values' own heading."""
+    finder.find("quantity", _QUANTITY)
+    if labels := finder.texts("quantity", rows):
+        if quantity is not None:
+            raise BMCError(
+                f"quantity={quantity!r} is for tables without labels, and this has them. Leave it out."
+            )
+        return labels
+    headings = [name for name in finder.keys if standard_quantity(name)]
+    if "value" not in finder.positions and len(headings) > 1:
+        raise BMCError(
+            "The table has several quantities side by side. Give one row for each measurement, with the "
+            "columns z, quantity and value, and their correlations as covariance=."
+        )
+    heading = standard_quantity(finder.keys[finder.need("value", (*_VALUES, *headings))])
+    if heading and quantity is not None and standard_quantity(str(quantity)) != heading:
+        raise BMCError(f"quantity={quantity!r}, but the values are headed {heading}. Leave it out.")
+    if not (heading or quantity):
+        raise BMCError(
+            f"The table does not say what it measures. Pass quantity= as one of {', '.join(QUANTITIES)}, or "
+            "name a column of such labels with columns={'quantity': ...}."
+        )
+    return [str(heading or quantity)] * len(rows)
+
+
+def _values(
+    finder: ColumnFinder,
+    names: tuple[str, ...],
+    rows: np.ndarray,
+    covariance: ArrayLike | None,
+    covariance_kind: str | None,
+    like_inverse: Callable[[np.ndarray, np.ndarray], bool],
+) -> tuple[np.ndarray, dict[str, Any]]:
+    position = finder.need("value", names)
+    finder.find_sigma(position)
+    with among(rows):
+        value = vector("value", finder.numbers_at(position, rows))
+
+    def infer_kind(diagonal: np.ndarray, sigma: np.ndarray | None) -> str | None:
+        return plain_kind(diagonal, sigma, like_inverse=like_inverse(diagonal, value))
+
+    matrix = square_matrix(covariance, finder.frame)
+    return value, errors(
+        finder, rows, matrix=matrix, covariance_kind=covariance_kind, low_rank=None, infer_kind=infer_kind
+    )
+
+
+def _too_loose(diagonal: np.ndarray, distance: np.ndarray) -> bool:
+    """A detected BAO peak gives a distance to better than 12%. Its inverse variance would suggest worse."""
+    return bool(np.any(diagonal > (0.12 * distance) ** 2))
+
+
+def _too_tight(diagonal: np.ndarray, rate: np.ndarray) -> bool:
+    """H(z) is not measured to 0.3%, which is what its inverse variance would suggest."""
+    return bool(np.median(diagonal - (0.003 * rate) ** 2) < 0)
+
+
+def _scaled(noise: dict[str, Any], scale: np.ndarray) -> dict[str, Any]:
+    sigma, covariance = noise.get("sigma"), noise.get("covariance")
+    return {
+        "sigma": None if sigma is None else sigma * scale,
+        "covariance": None if covariance is None else covariance * np.outer(scale, scale),
+    }
+
+
+def _check_scale(z: np.ndarray, labels: list[str], value: np.ndarray) -> None:
+    # Matter is 0.3 of the density, and the Hubble distance 30 sound horizons.
+    radial = 30 / np.sqrt(0.3 * (1 + z) ** 3 + 0.7)
+    transverse = 30 * z / (1 + 0.3 * z)
+    volume = np.cbrt(z * radial * transverse**2)
+    rough = dict(zip(QUANTITIES, (transverse, radial, volume, 1 / volume), strict=True))
+    names = {label: standard_quantity(label) for label in set(labels)}
+    for row, label in enumerate(labels):
+        name = names[label]
+        if name and not 1 / LARGEST_DEPARTURE < value[row] / rough[name][row] < LARGEST_DEPARTURE:
+            raise RowError.at(
+                row,
+                f"{label} is {value[row]:g}, where about {rough[name][row]:.2g} is expected at z = {z[row]:g}. "
+                "Check the label; divide a value in Mpc by the survey's fiducial sound horizon.",
+            )

@@ -1,0 +1,196 @@
+"""Read supernova and BAO files."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from bmc_pymc.cosmology.data.bao import BAO, BAOTable
+from bmc_pymc.cosmology.data.bao_grids import is_grid, table_from_grid
+from bmc_pymc.cosmology.data.base import DataSet
+from bmc_pymc.cosmology.data.checks import RowError
+from bmc_pymc.cosmology.data.columns import ColumnChoice, key
+from bmc_pymc.cosmology.data.distance_tables import BAO_NAMES
+from bmc_pymc.cosmology.data.matrix_files import read_matrix
+from bmc_pymc.cosmology.data.overlap import bundled_twin
+from bmc_pymc.cosmology.data.storage import read_columns
+from bmc_pymc.cosmology.data.supernova_tables import NAMES, PUBLISHED_SUPERNOVAE
+from bmc_pymc.cosmology.data.supernovae import Supernovae
+from bmc_pymc.cosmology.data.text_tables import TextTable, read_table
+from bmc_pymc.errors import BMCError
+
+type File = str | os.PathLike[str]
+
+
+def read_supernovae(
+    path: File,
+    covariance: File | ArrayLike | None = None,
+    *,
+    columns: ColumnChoice | None = None,
+    covariance_kind: str | None = None,
+    z_min: float | None = None,
+    z_max: float | None = None,
+    name: str | None = None,
+    citation: str = "",
+    overlaps: Iterable[str] | None = None,
+    encoding: str = "utf-8-sig",
+) -> Supernovae:
+    """Read a Hubble diagram: a Pantheon+, DES (SNANA), Union or CosmoMC file as released, or a plain table.
+
+    `covariance` is a file or an array for the whole table. A release's own convention says what it holds;
+    where that is not known, say so with `covariance_kind`: "total", "systematic" (the table's errors are
+    added) or "inverse". `columns` maps "z", "z_helio", "magnitude", "sigma" and "labels" to names or
+    positions from 0, where they cannot be found by name. Rows with `z_min` < z ≤ `z_max` are kept, in the
+    table and the matrix; for Pantheon+, `z_min` is 0.01 unless given. `name` defaults to the file's. A
+    released compilation overlaps the bundled ones, unless `overlaps` gives other tags.
+    """
+    file, table = _table(path, NAMES, columns, encoding)
+    matrix = _matrix(covariance, table, encoding)
+    if overlaps is None and re.search(r"SCPUnion|Supernova Cosmology Project", file.name + table.preamble):
+        overlaps = (PUBLISHED_SUPERNOVAE,)
+    with _naming(file, table, covariance):
+        data = Supernovae.from_frame(
+            table.frame,
+            columns,
+            covariance=matrix,
+            covariance_kind=covariance_kind,
+            z_min=z_min,
+            z_max=z_max,
+            name=_default_name(file) if name is None else name,
+            citation=citation,
+            overlaps=overlaps,
+        )
+    return _credit_twin(data, keep_overlaps=overlaps is not None)
+
+
+def read_bao(
+    path: File,
+    covariance: File | ArrayLike | None = None,
+    *,
+    columns: ColumnChoice | None = None,
+    quantity: str | Iterable[str] | None = None,
+    covariance_kind: str | None = None,
+    z: float | None = None,
+    z_min: float | None = None,
+    z_max: float | None = None,
+    sound_horizon: str | None = None,
+    name: str | None = None,
+    citation: str = "",
+    overlaps: Iterable[str] | None = None,
+    encoding: str = "utf-8-sig",
+) -> BAO | BAOTable:
+    """Read BAO data: a Cobaya or CosmoMC file as DESI and SDSS release them, or a plain table.
+
+    A table has one row for each measurement. `columns` maps "z", "value", "sigma" and "quantity" to names or
+    positions from 0, and `quantity` labels all the rows of a table without labels. A grid of the likelihood
+    (one or two coordinates and then L, not its log) gives a `BAOTable`; unless it is one of SDSS DR16's, it
+    needs its redshift `z` and the `quantity` of each coordinate. `sound_horizon` defaults to "camb", or to
+    that of the bundled set that the file repeats. The other arguments are as in `read_supernovae`.
+    """
+    file, table = _table(path, BAO_NAMES, columns, encoding)
+    matrix = _matrix(covariance, table, encoding)
+    name = _default_name(file) if name is None else name
+    tags = () if overlaps is None else overlaps
+    horizon = "camb" if sound_horizon is None else sound_horizon
+    for_rows = (covariance, columns, covariance_kind, z_min, z_max)
+    data: BAO | BAOTable
+    with _naming(file, table, covariance):
+        if all(option is None for option in for_rows) and is_grid(table.frame):
+            data = table_from_grid(
+                table.frame,
+                z=z,
+                quantity=quantity,
+                sound_horizon=horizon,
+                name=name,
+                citation=citation,
+                overlaps=tags,
+            )
+        elif z is not None or not isinstance(quantity, str | None):
+            raise BMCError(
+                "z= and a list as quantity= describe a grid of the likelihood, which is read with no "
+                "covariance, columns or cut. For a table of measurements, leave them out."
+            )
+        else:
+            data = BAO.from_frame(
+                table.frame,
+                columns,
+                quantity=quantity,
+                covariance=matrix,
+                covariance_kind=_bao_matrix_kind(covariance, covariance_kind),
+                z_min=z_min,
+                z_max=z_max,
+                sound_horizon=horizon,
+                name=name,
+                citation=citation,
+                overlaps=tags,
+            )
+    if sound_horizon is None and (twin := bundled_twin(type(data), vars(data))):
+        data = data._with(sound_horizon=read_columns(twin[0]).get("sound_horizon", horizon))
+    return _credit_twin(data, keep_overlaps=overlaps is not None)
+
+
+def _table(path: File, names: frozenset[str], columns: object, encoding: str) -> tuple[Path, TextTable]:
+    if not isinstance(path, str | os.PathLike):
+        raise BMCError(
+            f"path is a {type(path).__name__}. Give a file's path; for a DataFrame use from_frame."
+        )
+    if not isinstance(encoding, str):
+        raise BMCError(f"encoding={encoding!r}: give a name such as 'utf-16'.")
+    file = Path(os.path.expanduser(path))
+    named = (
+        [key(name) for name in columns.values() if isinstance(name, str)]
+        if isinstance(columns, Mapping)
+        else []
+    )
+    with _naming(file):
+        return file, read_table(file, names.union(named), encoding=encoding)
+
+
+def _matrix(covariance: File | ArrayLike | None, table: TextTable, encoding: str) -> ArrayLike | None:
+    if not isinstance(covariance, str | os.PathLike):
+        return covariance
+    file = Path(os.path.expanduser(covariance))
+    with _naming(file):
+        return read_matrix(file, len(table.frame), encoding=encoding)
+
+
+def _bao_matrix_kind(covariance: File | ArrayLike | None, kind: str | None) -> str | None:
+    """A small inverse can pass for a covariance, so a file whose name hints at one is asked about."""
+    name = Path(covariance).name.lower() if isinstance(covariance, str | os.PathLike) else ""
+    if kind is None and re.search(r"inv|icov|precision|fisher", name):
+        raise BMCError(
+            "The matrix's file name suggests an inverse. Pass covariance_kind='inverse' or 'total'."
+        )
+    return kind
+
+
+@contextmanager
+def _naming(file: Path, table: TextTable | None = None, covariance: object = None) -> Iterator[None]:
+    """Put the file, and the line of a faulty row, in front of a refusal."""
+    matrix = f" (covariance {covariance})" if isinstance(covariance, str | os.PathLike) else ""
+    try:
+        yield
+    except BMCError as error:
+        if table and isinstance(error, RowError):
+            place = f"line {table.lines[error.row]}, row {error.row + 1} of the data"
+            raise BMCError(
+                f"{file}{matrix if 'covariance' in error.fault else ''}, {place}: {error.fault}"
+            ) from None
+        raise BMCError(f"{file}{matrix}: {error}") from None
+
+
+def _default_name(file: Path) -> str:
+    stem = Path(re.sub(r"\.(gz|xz|bz2)$", "", file.name)).stem
+    return re.sub(r"[\W_]+", "_", stem).strip("_") or "data"
+
+
+def _credit_twin[T: DataSet](data: T, *, keep_overlaps: bool) -> T:
+    """A file that repeats a bundled set has that set's citation and overlaps."""
+    twin = bundled_twin(type(data), vars(data))
+    if twin is None:
+        return data
+    overlaps = data.overlaps if keep_overlaps else data.overlaps.union(twin[1].overlaps)
+    return data._with(citation=data.citation or twin[1].citation, overlaps=overlaps)

@@ -1,0 +1,176 @@
+"""Supernova tables: the conventions of the releases, and the names in plain tables."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bmc_pymc.cosmology.data.base import GaussianData
+from bmc_pymc.cosmology.data.checks import redshifts, require, vector
+from bmc_pymc.cosmology.data.columns import REDSHIFT_NAMES, ColumnChoice, ColumnFinder, error_names, to_number
+from bmc_pymc.cosmology.data.frames import (
+    among,
+    cut_from,
+    errors,
+    includes_errors,
+    kept_rows,
+    plain_kind,
+    square_matrix,
+)
+from bmc_pymc.errors import BMCError
+
+# Every compilation draws on the same nearby supernovae.
+PUBLISHED_SUPERNOVAE = "published supernovae"
+ROLES = ("z", "z_helio", "magnitude", "sigma", "labels")
+_Z = (*REDSHIFT_NAMES, "zhd", "zcmb")
+_Z_HELIO = ("zhel", "zhelio", "zheliocentric")
+_MODULI = ("mu", "distancemodulus", "distmod", "modulus", "muobs", "mush0es")
+_MAGNITUDES = (*_MODULI, "magnitude", "mag", "m", "mb", "mbcorr", "mbeff", "mbeffective", "meff")
+_LABELS = ("name", "snname", "cid", "snid", "label", "labels", "id", "sn", "supernova", "object")
+NAMES = frozenset({*_Z, *_Z_HELIO, *_MAGNITUDES, *_LABELS}.union(*map(error_names, _MAGNITUDES)))
+# No cosmology and no outlier departs from a rough Hubble law by this many magnitudes; -99 and 0 do.
+LARGEST_RESIDUAL = 8.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    """A layout, with what its makers mean by it. `matrix` is the kind of their covariance files."""
+
+    columns: Mapping[str, str | int | None] = field(default_factory=dict)
+    matrix: str | None = None
+    publishes_inverse: bool = False
+    z_min: float | None = None
+    separable: bool = True
+    overlaps: tuple[str, ...] = (PUBLISHED_SUPERNOVAE,)
+
+
+def supernovae_from_table[T: GaussianData](
+    make: Callable[..., T],
+    frame: pd.DataFrame,
+    columns: ColumnChoice | None,
+    *,
+    covariance: ArrayLike | None,
+    covariance_kind: str | None,
+    low_rank: ArrayLike | None,
+    z_min: float | None,
+    z_max: float | None,
+    overlaps: Iterable[str] | None,
+    **identity: str,
+) -> T:
+    """Build supernovae with `make` from a table; see `Supernovae.from_frame`."""
+    finder = ColumnFinder(frame, columns, ROLES)
+    release = _recognise(finder)
+    _find_columns(finder, release)
+    z = finder.numbers_at(finder.need("z", _Z))
+    if z_min is None:
+        redshifts("z", z)
+    rows = kept_rows(z, release.z_min if z_min is None else z_min, z_max)
+    if not release.separable and len(rows) < len(z):
+        raise BMCError("z_min= and z_max= cannot cut Union3: its rows are nodes of one spline. Use it whole.")
+    noise = errors(
+        finder,
+        rows,
+        matrix=square_matrix(covariance, frame),
+        covariance_kind=covariance_kind,
+        low_rank=low_rank,
+        infer_kind=partial(_matrix_kind, release),
+    )
+    tags = release.overlaps if overlaps is None else overlaps
+    with among(rows):
+        measured = _measurements(finder, z, rows)
+        data = make(**measured, **noise, separable=release.separable, overlaps=tags, **identity)
+    return cut_from(data, z, rows, finder, "magnitude")
+
+
+def _recognise(finder: ColumnFinder) -> Release:
+    keys = set(finder.keys)
+    if {"zhd", "zhel", "mbcorr", "mbcorrerrdiag"} <= keys:
+        # Pantheon+. Its *_DIAG errors are for plots only.
+        columns = {"z": "zhd", "z_helio": "zhel", "magnitude": "mbcorr", "sigma": None}
+        return Release(columns=columns, matrix="total", z_min=0.01)
+    if {"cid", "zhd", "mu"} <= keys and keys & {"muerr", "muerrfinal"}:
+        # SNANA, as DES releases it: with the systematics alone, or with the inverse of the total.
+        sigma = "muerrfinal" if "muerrfinal" in keys else "muerr"
+        columns = {"z": "zhd", "magnitude": "mu", "sigma": sigma}
+        return Release(columns=columns, matrix="systematic", publishes_inverse=True)
+    if finder.keys[:6] == ["name", "zcmb", "zhel", "dz", "mb", "dmb"]:
+        # CosmoMC and Cobaya. Union3 comes in this layout, as "bins" that have no errors of their own.
+        is_union3 = all(
+            str(label).lower().startswith("bin") for label in finder.frame.iloc[:, 0]
+        ) and not any(to_number(str(cell)) for cell in finder.frame.iloc[:, 5])
+        return Release(columns={"z": "zcmb", "sigma": "dmb"}, matrix="systematic", separable=not is_union3)
+    if _is_union(finder):
+        return Release(columns={"labels": 0, "z": 1, "magnitude": 2, "sigma": 3}, matrix="total", overlaps=())
+    return Release(overlaps=())
+
+
+def _is_union(finder: ColumnFinder) -> bool:
+    """The Union files have no header: a name, z, μ, its error and, in Union2.1, a probability."""
+    if finder.positions or list(finder.frame.columns) not in ([0, 1, 2, 3], [0, 1, 2, 3, 4]):
+        return False
+    name, z, modulus, sigma = (
+        finder.frame.iloc[:200, :4].map(lambda cell: to_number(str(cell))).astype(float).T.values
+    )
+    usable = (z > 0) & np.isfinite(modulus) & np.isfinite(sigma)
+    if not usable.any() or not np.isnan(name).any():
+        return False
+    # 43.2 is μ of the Hubble distance. Columns in any other order would miss it by far.
+    departure = np.abs(_hubble_residual(z[usable], modulus[usable]) - 43.2)
+    return bool(np.median(departure) < 1 and np.median(sigma[usable]) < 1)
+
+
+def _find_columns(finder: ColumnFinder, release: Release) -> None:
+    finder.prefer(release.columns)
+    was_named = "magnitude" in finder.positions
+    finder.need("z", _Z)
+    finder.find("z_helio", _Z_HELIO)
+    magnitude = finder.need("magnitude", _MAGNITUDES)
+    if not was_named and finder.keys[magnitude] in ("mb", "m", "mag"):
+        _refuse_unstandardised(finder)
+    finder.find_sigma(magnitude)
+    labels = finder.unused(_LABELS)
+    finder.prefer({"labels": labels[0] if labels else None})
+
+
+def _refuse_unstandardised(finder: ColumnFinder) -> None:
+    for position in finder.unused(("x1", "stretch", "color", "colour", "c")):
+        if any(to_number(str(cell)) for cell in finder.frame.iloc[:, position]):
+            raise BMCError(
+                f"The table has the light-curve column {finder.frame.columns[position]!r}, so its magnitudes "
+                "may not be standardised, as in JLA; stretch and colour are not fitted here. If they are "
+                "standardised, name them with columns={'magnitude': ...}."
+            )
+
+
+def _matrix_kind(release: Release, diagonal: np.ndarray, sigma: np.ndarray | None) -> str | None:
+    """The release's convention, if the numbers bear it out."""
+    # Variances of magnitudes lie far below 1, and their inverses far above.
+    like_inverse = bool(np.median(diagonal) >= 1)
+    if sigma is not None and sigma.any():
+        if like_inverse and release.publishes_inverse and 0.1 < np.median(diagonal * sigma**2) < 3:
+            return "inverse"
+        expected = "total" if includes_errors(diagonal, sigma) else "systematic"
+        if not like_inverse and release.matrix == expected:
+            return expected
+    return plain_kind(diagonal, sigma, like_inverse=like_inverse)
+
+
+def _measurements(finder: ColumnFinder, z: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
+    z = redshifts("z", z[rows])
+    magnitude = vector("magnitude", finder.numbers_at(finder.need("magnitude", _MAGNITUDES), rows))
+    residual = _hubble_residual(z, magnitude)
+    near = np.abs(residual - np.median(residual)) < LARGEST_RESIDUAL
+    require(
+        "magnitude", magnitude, near, f"within {LARGEST_RESIDUAL:g} mag of the others' Hubble law at its z"
+    )
+    z_helio = finder.numbers("z_helio", rows)
+    return {"z": z, "z_helio": z_helio, "magnitude": magnitude, "labels": finder.texts("labels", rows)}
+
+
+def _hubble_residual(z: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
+    """From an empty universe, less the offset."""
+    return magnitude - 5 * np.log10(z * (1 + z / 2))
