@@ -1,0 +1,180 @@
+"""A user's own law for dark energy."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Real
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import ancestors, graph_replace
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RNGConsumerOp
+from scipy import stats
+
+from bmc_pymc.cosmology.distributions import Marginal, as_prior
+from bmc_pymc.cosmology.fingerprints import fingerprint
+from bmc_pymc.cosmology.mesh import Mesh
+from bmc_pymc.cosmology.refinement import Curves, refine
+from bmc_pymc.errors import BMCError
+from bmc_pymc.models.batching import BatchedFunction, simplify
+
+RESERVED = frozenset(
+    {"H0", "Om0", "Ok0", "Ode0", "omega_b", "omega_bc", "h_rd", "r_drag", "curvature_radius"}
+    | {"hubble_spheres", "preset", "z", "chain", "draw"}
+)
+CONSTANT_W = {"w0": -1.0, "wa": 0.0}
+DRAWS = 128
+MAX_PARAMETERS = 100
+
+
+class DarkEnergy:
+    """Dark energy given by its equation of state ``w(z, **parameters)`` or its ``density(z, **parameters)``.
+
+    The function takes a PyTensor vector of redshifts and a scalar for each name in ``priors``. A density is
+    divided by its value today. Each prior is ``(low, high)``, a `LogUniform` or a ``pm.<Name>.dist(...)``.
+    ``lcdm`` holds the values at which the law is a cosmological constant; it may leave out parameters that
+    then have no effect. ``name`` follows F, O or C in the names of models.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        w: Callable[..., TensorVariable] | None = None,
+        density: Callable[..., TensorVariable] | None = None,
+        priors: Mapping[str, object] | None = None,
+        lcdm: Mapping[str, float] | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip() or "/" in name or name in ("L", "W", "WZ"):
+            raise BMCError(f"name={name!r}: give a text without '/', other than 'L', 'W' and 'WZ'.")
+        function = density if w is None else w
+        if (w is None) == (density is None) or not callable(function):
+            raise BMCError(f"The law {name!r} needs one function of redshift: give either w= or density=.")
+        self.name = name
+        self.is_density = w is None
+        self.priors = _checked_priors(priors)
+        self.lcdm = _checked_null(lcdm, self.priors)
+        # The function is called once, so that nothing it refers to can change under a finished model.
+        self._z = pt.dvector("z")
+        self._parameters = {key: pt.dscalar(key) for key in self.priors}
+        self._graph = self._trace(function)
+        self.key = fingerprint([self._z, *self._parameters.values()], [self._graph]) + repr(self.is_density)
+        self._numeric = BatchedFunction(
+            [*self._parameters.values(), pt.dscalar()], [self._z], simplify([self._graph])
+        )
+        self._meshes: dict[tuple[Mesh, tuple[str, ...]], Mesh] = {}
+        self._check_values()
+
+    def __repr__(self) -> str:
+        return f"DarkEnergy({self.name!r}, parameters={list(self.priors)})"
+
+    def evaluate(
+        self, z: np.ndarray | TensorVariable, values: Mapping[str, TensorVariable]
+    ) -> TensorVariable:
+        """The function, w or the density, on a vector of redshifts."""
+        z = pt.as_tensor(z)
+        replacements = {self._z: z} | {old: values[key] for key, old in self._parameters.items()}
+        return pt.specify_shape(graph_replace(self._graph, replacements, strict=False), z.type.shape)
+
+    def equation_of_state(self, z: TensorVariable, values: Mapping[str, TensorVariable]) -> TensorVariable:
+        """w on a vector of redshifts. For a density it is (1 + z) ρ' / (3 ρ) − 1."""
+        if not self.is_density:
+            return self.evaluate(z, values)
+        free = z.copy()
+        density = self.evaluate(free, values)
+        return (1 + z) * pt.grad(density.sum(), free, disconnected_inputs="ignore") / (3 * density) - 1
+
+    def resolve(self, mesh: Mesh, priors: Mapping[str, Marginal] | None = None) -> Mesh:
+        """The mesh, refined until it integrates this law over ``priors``, by default its own."""
+        chosen = [(priors or self.priors)[name] for name in self.priors]
+        key = mesh, tuple(prior.key for prior in chosen)
+        if key not in self._meshes:
+            fit, check = self._curves(chosen, seed=0), self._curves(chosen, seed=1)
+            self._meshes[key] = refine(mesh, fit=fit, check=check, is_density=self.is_density, name=self.name)
+        return self._meshes[key]
+
+    def _trace(self, function: Callable[..., TensorVariable]) -> TensorVariable:
+        try:
+            graph = pt.as_tensor(function(self._z, **self._parameters)).astype("float64") + 0 * self._z
+        except Exception as error:
+            raise BMCError(
+                f"The law {self.name!r} failed when called as f({', '.join(['z', *self.priors])}): {error}. "
+                "Name its arguments as in priors=, and write it with pytensor.tensor (pt.switch for an if)."
+            ) from error
+        if graph.ndim != 1 or any(
+            v.owner and isinstance(v.owner.op, RNGConsumerOp) for v in ancestors([graph])
+        ):
+            raise BMCError(
+                f"The law {self.name!r} must give one value for each redshift, and use no random variable "
+                "but its arguments. List every parameter in priors=."
+            )
+        return graph
+
+    def _curves(
+        self, priors: list[Marginal], *, seed: int, fixed: Mapping[str, float] | None = None
+    ) -> Curves:
+        shares = stats.qmc.LatinHypercube(len(priors) + 1, rng=seed).random(DRAWS).T
+        draws = [
+            np.full(DRAWS, fixed[name]) if fixed and name in fixed else prior.quantile(share)
+            for name, prior, share in zip(self.priors, priors, shares, strict=False)
+        ]
+
+        def curves(x: np.ndarray) -> np.ndarray:
+            # The spare column sets the number of rows for a law without parameters.
+            [values] = self._numeric(*draws, shares[-1], np.expm1(np.append(x, 0.0)))
+            with np.errstate(all="ignore"):
+                return values[:, :-1] / values[:, -1:] if self.is_density else values[:, :-1]
+
+        return curves
+
+    def _check_values(self) -> None:
+        x, priors = np.linspace(0, 7, 57), list(self.priors.values())
+        curves = self._curves(priors, seed=0)
+        if not np.allclose(curves(x)[:, ::-2], curves(x[::-2]), rtol=1e-9, equal_nan=True):
+            raise BMCError(
+                f"The law {self.name!r} gives a value at one redshift that depends on the other redshifts. "
+                "Write it element by element; given as w=, it is integrated for you."
+            )
+        if self.lcdm:
+            values = self._curves(priors, seed=0, fixed=self.lcdm)(x)
+            misses = np.nan_to_num(np.abs(values - (1 if self.is_density else -1)), nan=np.inf)
+            if misses.max() > 1e-8:
+                draw, node = np.unravel_index(misses.argmax(), misses.shape)
+                raise BMCError(
+                    f"lcdm={self.lcdm} does not make {self.name!r} a cosmological constant: "
+                    f"{'ρ/ρ0' if self.is_density else 'w'} is {values[draw, node]:.9g} at "
+                    f"z = {np.expm1(x[node]):.3g}. Correct lcdm=, or leave it out if the law has no such limit."
+                )
+
+
+def _checked_priors(priors: Mapping[str, object] | None) -> dict[str, Marginal]:
+    if priors is None:
+        return {}
+    if not isinstance(priors, Mapping) or len(priors) > MAX_PARAMETERS:
+        raise BMCError(f"priors={priors!r}: give a dict of at most {MAX_PARAMETERS} parameters' priors.")
+    for name in priors:
+        if not isinstance(name, str) or not name.isidentifier() or name in RESERVED or name.endswith("__"):
+            raise BMCError(
+                f"priors has the key {name!r}. Name a law's parameters as Python arguments, other than "
+                f"{', '.join(sorted(RESERVED))}."
+            )
+    return {name: as_prior(name, prior) for name, prior in priors.items()}
+
+
+def _checked_null(lcdm: Mapping[str, float] | None, priors: Mapping[str, Marginal]) -> dict[str, float]:
+    if lcdm is None:
+        return {}
+    if not isinstance(lcdm, Mapping) or not set(lcdm) <= set(priors):
+        raise BMCError(f"lcdm={lcdm!r}: give a dict of values for some of the parameters {list(priors)}.")
+    for name, value in lcdm.items():
+        prior = priors[name]
+        if not isinstance(value, Real) or not math.isfinite(value) or not prior.reaches(float(value)):
+            raise BMCError(
+                f"lcdm[{name!r}]={value!r} is outside its prior, {prior.lower:g} to {prior.upper:g}. "
+                "Widen the prior, or leave out lcdm=."
+            )
+        if value != CONSTANT_W.get(name, value):
+            raise BMCError(
+                f"lcdm[{name!r}]={value!r}, but {name} is {CONSTANT_W[name]:g} in ΛCDM. Rename it."
+            )
+    return {name: float(value) for name, value in lcdm.items()}

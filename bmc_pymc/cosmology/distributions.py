@@ -1,0 +1,306 @@
+"""Priors on one parameter: the package's own, and users' PyMC distributions behind the same interface."""
+
+import math
+from abc import abstractmethod
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.distribution import support_point
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.transforms import Interval, _default_transform
+from pymc.logprob.transforms import Transform
+from pytensor.graph import Constant, ancestors
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.basic import UniformRV
+from pytensor.tensor.random.op import RNGConsumerOp
+
+from bmc_pymc.cosmology.fingerprints import fingerprint
+from bmc_pymc.cosmology.variables import Law, PriorRV
+from bmc_pymc.errors import BMCError
+from bmc_pymc.models.batching import BatchedFunction, numpy_function, simplify
+
+
+def interval_log_jacobian(x: TensorVariable, log_width: Any) -> TensorVariable:
+    """ln |d/dx| of low + width × sigmoid(x)."""
+    return log_width - 2 * pt.softplus(-x) - x
+
+
+class Prior(Law):
+    """The prior of a scalar, which may depend on other variables of the model, its ``parents``."""
+
+    proper = True
+    parents: tuple[str, ...] = ()
+
+    @abstractmethod
+    def bounds(self, *parents: TensorVariable) -> tuple[Any, Any]:
+        """The ends of the support; None for one that is infinite."""
+
+    def variable(self, *parents: TensorVariable) -> TensorVariable:
+        """A new random variable, not yet in a model."""
+        return PriorRV.variable(self, ",".join(["()"] * len(parents)) + "->()", *parents)
+
+    @property
+    def transform(self) -> Transform | None:
+        """The map to the real line that samplers work on."""
+        return Interval(bounds_fn=self._bounds_of_node)
+
+    def support_point(self, *parents: TensorVariable) -> Any:
+        """Where samplers start."""
+        return Interval(bounds_fn=self._bounds_of_node).backward(pt.zeros(()), None, None, *parents)
+
+    def _bounds_of_node(self, rng: object, size: object, *parents: TensorVariable) -> tuple[Any, Any]:
+        return self.bounds(*parents)
+
+
+class Marginal(Prior):
+    """A prior that depends on nothing, between ``lower`` and ``upper``."""
+
+    lower: float
+    upper: float
+
+    @abstractmethod
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        """The inverse of the cumulative distribution."""
+
+    def bounds(self, *parents: TensorVariable) -> tuple[Any, Any]:
+        """The ends of the support; None for one that is infinite."""
+        lower, upper = (np.float64(end) if math.isfinite(end) else None for end in (self.lower, self.upper))
+        return lower, upper
+
+    @property
+    def transform(self) -> Transform | None:
+        """The map to the real line that samplers work on."""
+        return None if self.bounds() == (None, None) else super().transform
+
+    def support_point(self, *parents: TensorVariable) -> Any:
+        """The median."""
+        return self.quantile(np.array([0.5]))[0]
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parents: np.ndarray) -> np.ndarray:
+        """Independent draws."""
+        return self.quantile(rng.random(math.prod(shape))).reshape(shape)
+
+    def reaches(self, value: float) -> bool:
+        """Whether the value is in the support."""
+        return self.lower <= value <= self.upper
+
+    def _inside(self, value: TensorVariable, logp: Any) -> TensorVariable:
+        return pt.switch((value >= np.float64(self.lower)) & (value <= np.float64(self.upper)), logp, -np.inf)
+
+
+class Basic(Marginal):
+    """A prior as a user may give it. Its cumulative distribution lets it be cut."""
+
+    @abstractmethod
+    def logcdf(self, value: TensorVariable) -> TensorVariable:
+        """The log of the cumulative distribution, as a graph."""
+
+    @abstractmethod
+    def cdf(self, value: np.ndarray) -> np.ndarray:
+        """The cumulative distribution, on a vector of numbers."""
+
+
+class Box(Basic):
+    """A prior that is uniform in some function, `flatten`, of the parameter."""
+
+    def __init__(self, lower: float, upper: float) -> None:
+        numbers = all(isinstance(end, Real) and not isinstance(end, bool) for end in (lower, upper))
+        if not numbers or not -math.inf < lower < upper < math.inf:
+            raise BMCError(
+                f"The bounds ({lower!r}, {upper!r}) hold nothing. Give finite numbers, lower first."
+            )
+        self.lower, self.upper = float(lower), float(upper)
+        self.key = f"{type(self).__name__} {self.lower!r} {self.upper!r}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.lower:g}, {self.upper:g})"
+
+    @abstractmethod
+    def flatten(self, value: Any, xp: Any = np) -> Any:
+        """The scale on which the prior is uniform."""
+
+    def _share(self, value: Any, xp: Any) -> Any:
+        start, end = self.flatten(self.lower), self.flatten(self.upper)
+        inside = xp.clip(value, np.float64(self.lower), np.float64(self.upper))
+        return (self.flatten(inside, xp) - start) / (end - start)
+
+    def logcdf(self, value: TensorVariable) -> TensorVariable:
+        """The log of the cumulative distribution, as a graph."""
+        return pt.log(self._share(value, pt))
+
+    def cdf(self, value: np.ndarray) -> np.ndarray:
+        """The cumulative distribution, on a vector of numbers."""
+        return self._share(value, np)
+
+
+class Uniform(Box):
+    """Uniform from ``lower`` to ``upper``."""
+
+    def flatten(self, value: Any, xp: Any = np) -> Any:
+        """The value itself."""
+        return value
+
+    def variable(self, *parents: TensorVariable) -> TensorVariable:
+        """PyMC's own uniform variable."""
+        return pm.Uniform.dist(np.float64(self.lower), np.float64(self.upper))
+
+    def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
+        """The log density."""
+        return self._inside(value, -np.log(self.upper - self.lower))
+
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        """The inverse of the cumulative distribution."""
+        return self.lower + share * (self.upper - self.lower)
+
+
+class LogUniform(Box):
+    """A prior that is uniform in the logarithm of a parameter's size, between two bounds of one sign."""
+
+    def __init__(self, lower: float, upper: float) -> None:
+        super().__init__(lower, upper)
+        if lower <= 0 <= upper:
+            raise BMCError(f"LogUniform({lower!r}, {upper!r}) reaches 0. Give two bounds of the same sign.")
+        self.sign = math.copysign(1, lower)
+        self.nearest = min(self.lower, self.upper, key=abs)
+        self.log_sizes = np.sort(np.log(np.abs([self.lower, self.upper])))
+
+    def flatten(self, value: Any, xp: Any = np) -> Any:
+        """ln |value|."""
+        return xp.log(self.sign * value)
+
+    @property
+    def transform(self) -> Transform:
+        """The logit of ln |value| between its bounds."""
+        return _LogInterval(self)
+
+    def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
+        """The log density."""
+        return self._inside(value, -self.flatten(value, pt) - np.log(np.ptp(self.log_sizes)))
+
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        """The inverse of the cumulative distribution."""
+        return self.lower * (self.upper / self.lower) ** share
+
+    def reaches(self, value: float) -> bool:
+        """Whether the value is in the support, or is the 0 that its nearest edge stands in for."""
+        return value == 0 or super().reaches(value)
+
+
+class _LogInterval(Transform):
+    name = "loginterval"
+    ndim_supp = 0
+
+    def __init__(self, prior: LogUniform) -> None:
+        self.prior = prior
+        self.low, self.high = prior.log_sizes
+
+    def forward(self, value: TensorVariable, *inputs: object) -> TensorVariable:
+        size = self.prior.flatten(value, pt)
+        return pt.log(size - self.low) - pt.log(self.high - size)
+
+    def backward(self, value: TensorVariable, *inputs: object) -> TensorVariable:
+        # exp(ln b) can round to just past b.
+        bounds = np.float64(self.prior.lower), np.float64(self.prior.upper)
+        return pt.clip(self.prior.sign * pt.exp(self._log_size(value)), *bounds)
+
+    def log_jac_det(self, value: TensorVariable, *inputs: object) -> TensorVariable:
+        return self._log_size(value) + interval_log_jacobian(value, np.log(self.high - self.low))
+
+    def _log_size(self, value: TensorVariable) -> TensorVariable:
+        return self.low + (self.high - self.low) * pt.sigmoid(value)
+
+
+class Given(Basic):
+    """A user's ``pm.<Name>.dist(...)``."""
+
+    def __init__(self, name: str, rv: TensorVariable) -> None:
+        self._name, self._rv = name, rv
+        value = pt.dscalar("value")
+        [logp] = simplify([self.logp(value)])
+        if any(v.owner and isinstance(v.owner.op, RNGConsumerOp) for v in ancestors([logp])):
+            raise BMCError(
+                f"The prior of {name} depends on another random variable. Give it fixed parameters, or write "
+                "the model yourself with Background and add_likelihood."
+            )
+        transform = _default_transform(rv.owner.op, rv)
+        ends = pt.constant(np.array([-np.inf, np.inf]))
+        ends = ends if transform is None else transform.backward(pt.clip(ends, -800, 800), *rv.owner.inputs)
+        self.key = fingerprint([value], [logp, ends])
+        self.proper = not isinstance(rv.owner.op, FlatRV | HalfFlatRV)
+        centre = support_point(rv)
+        with np.errstate(all="ignore"):
+            found = numpy_function([], [ends, centre, *simplify([self.logp(centre)])])()
+        (self.lower, self.upper), self.centre = sorted(map(float, found[0])), float(found[1])
+        if not found[2] > -np.inf and not self.lower < self.centre < self.upper or np.isnan(found[2]):
+            raise BMCError(f"The prior of {name} has no density. Check its parameters and their order.")
+
+    def __repr__(self) -> str:
+        return f"pm.{type(self._rv.owner.op).__name__.removesuffix('RV')}.dist(...)"
+
+    def variable(self, *parents: TensorVariable) -> TensorVariable:
+        """A copy of the user's variable, with its own random state."""
+        return change_dist_size(self._rv, ())
+
+    def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
+        """The log density."""
+        return pm.logp(self._rv, value, warn_rvs=False)
+
+    def logcdf(self, value: TensorVariable) -> TensorVariable:
+        """The log of the cumulative distribution, as a graph."""
+        try:
+            if self.proper:
+                return pm.logcdf(self._rv, value, warn_rvs=False)
+        except NotImplementedError:
+            pass
+        raise BMCError(
+            f"The prior of {self._name}, {self!r}, has no cumulative distribution, which is needed to cut it "
+            "or to check a law over it. Give a proper prior that has one, such as (low, high) or a Normal."
+        )
+
+    @cached_property
+    def _logcdf(self) -> BatchedFunction:
+        value = pt.dscalar("value")
+        return BatchedFunction([value], [], simplify([self.logcdf(value)]))
+
+    def cdf(self, value: np.ndarray) -> np.ndarray:
+        """The cumulative distribution, on a vector of numbers."""
+        inside = np.exp(self._logcdf(value)[0])
+        return np.where(value <= self.lower, 0.0, np.where(value >= self.upper, 1.0, inside))
+
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        """The inverse of the cumulative distribution, by bisection on a scale that spans any units."""
+        low, high = (
+            np.full(len(share), np.arcsinh(1e30 * np.clip(e, -1e30, 1e30))) for e in (self.lower, self.upper)
+        )
+        for _ in range(50):
+            middle = (low + high) / 2
+            below = self.cdf(np.sinh(middle) / 1e30) < share
+            low, high = np.where(below, middle, low), np.where(below, high, middle)
+        return np.sinh((low + high) / 2) / 1e30
+
+
+def as_prior(name: str, prior: object) -> Basic:
+    """Read a user's prior for the parameter ``name``."""
+    if isinstance(prior, Basic):
+        return prior
+    if isinstance(prior, TensorVariable) and prior.owner and isinstance(prior.owner.op, RNGConsumerOp):
+        if prior.ndim or not prior.dtype.startswith("float"):
+            raise BMCError(f"The prior of {name} must be a continuous distribution of one scalar.")
+        ends = prior.owner.inputs[2:]
+        if not isinstance(prior.owner.op, UniformRV) or not all(isinstance(end, Constant) for end in ends):
+            return Given(name, prior)
+        prior = [float(end.data) for end in ends]
+    if not isinstance(prior, tuple | list | np.ndarray) or np.shape(np.array(prior, dtype=object)) != (2,):
+        raise BMCError(
+            f"The prior of {name} is {prior!r}. Give (low, high), cosmology.LogUniform(low, high) or a "
+            "distribution such as pm.Normal.dist(mean, sigma)."
+        )
+    try:
+        return Uniform(*prior)
+    except BMCError as error:
+        raise BMCError(f"The prior of {name}: {error}") from None

@@ -1,0 +1,38 @@
+"""Telling whether two users' graphs compute the same thing, in this process or another."""
+
+import uuid
+from collections.abc import Sequence
+
+import numpy as np
+from pytensor.graph import Constant, Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import toposort
+
+from bmc_pymc.cosmology.data.checks import content_hash
+
+OPAQUE = "opaque-"
+"""Starts the fingerprint of a graph that cannot be read in full. No two such fingerprints are equal."""
+
+
+def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str:
+    """A hash of the operations and constants that lead from ``inputs`` to ``outputs``."""
+    labels = {variable: f"input {index}" for index, variable in enumerate(inputs)}
+
+    def label(variable: Variable) -> str:
+        if isinstance(variable, Constant):
+            data = variable.data
+            return content_hash(str(variable.type), np.array(data) if isinstance(data, np.ndarray) else data)
+        return labels.get(variable, OPAQUE)
+
+    for node in toposort(outputs):
+        arguments = [label(variable) for variable in node.inputs]
+        operation = getattr(node.op, "core_op", node.op)
+        kind = type(getattr(operation, "scalar_op", operation))
+        foreign = not kind.__module__.startswith(("pytensor.", "pymc.")) or kind.__name__ == "FromFunctionOp"
+        if OPAQUE in arguments or foreign or isinstance(operation, HasInnerGraph):
+            return OPAQUE + uuid.uuid4().hex
+        settings = [str(getattr(operation, name)) for name in getattr(operation, "__props__", ())]
+        for index, output in enumerate(node.outputs):
+            labels[output] = content_hash(kind.__name__, str(node.op), settings, index, arguments)
+    results = [label(output) for output in outputs]
+    return OPAQUE + uuid.uuid4().hex if OPAQUE in results else content_hash(results)

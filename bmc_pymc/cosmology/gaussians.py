@@ -1,0 +1,225 @@
+"""Gaussian likelihoods, reduced to as many numbers as the prediction has.
+
+Each class here and in `tables` is the distribution of a data set given a vector that the background predicts.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Apply, Op
+from pytensor.tensor import TensorVariable
+from scipy import linalg
+
+from bmc_pymc.cosmology.data import Noise, Supernovae
+from bmc_pymc.cosmology.data.checks import content_hash
+from bmc_pymc.cosmology.mesh import Mesh
+from bmc_pymc.cosmology.observables import MAGNITUDES_PER_E_FOLD
+from bmc_pymc.cosmology.variables import Law
+from bmc_pymc.errors import BMCError
+from bmc_pymc.models.protocol import RowSplit
+
+MAX_DIRECT_REDSHIFTS = 64
+"""Up to this many, distances are worked out at the supernovae themselves."""
+MAX_BASIS_ENTRIES = 200_000_000
+LOG_TWO_PI = math.log(2 * math.pi)
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """ln L = constant − ½ |target − matrix @ prediction|². A vector stands for a diagonal matrix."""
+
+    matrix: np.ndarray | TensorVariable
+    target: np.ndarray | TensorVariable
+    constant: float | TensorVariable
+
+    def __call__(self, prediction: TensorVariable) -> TensorVariable:
+        """ln L, for a prediction with any leading axes."""
+        return self.constant - 0.5 * pt.sqr(self.target - _apply(self.matrix, prediction)).sum(axis=-1)
+
+
+def _apply(matrix: np.ndarray | TensorVariable, vectors: TensorVariable) -> TensorVariable:
+    if matrix.ndim == 1:
+        return matrix * vectors
+    return pt.dot(matrix, vectors) if vectors.ndim == 1 else pt.dot(vectors, matrix.T)
+
+
+def _log_normalisation(noise: Noise) -> float:
+    return -0.5 * (len(noise) * LOG_TWO_PI + noise.log_det)
+
+
+def _split(law: "Gaussian | OffsetGaussian", observed: np.ndarray, prediction: TensorVariable) -> RowSplit:
+    size = law.width
+    shapes = {"matrix": (size, size), "target": (size,), "constant": (), "used": (size,)}
+    inputs = {name: pt.tensor(name, shape=shape, dtype="float64") for name, shape in shapes.items()}
+    quadratic = Quadratic(inputs["matrix"], inputs["target"], inputs["constant"])
+    # A distance that is not positive matters only if one of the rows needs it.
+    log_likelihood = quadratic(pt.switch(inputs["used"] > 0, prediction, 0.0))
+    bind = partial(_bind, law, np.asarray(observed, dtype=float))
+    return RowSplit(
+        log_likelihood=pt.switch(pt.isnan(log_likelihood), -np.inf, log_likelihood), inputs=inputs, bind=bind
+    )
+
+
+def _bind(law: "Gaussian | OffsetGaussian", observed: np.ndarray, mask: np.ndarray) -> dict[str, np.ndarray]:
+    rows, size = np.flatnonzero(mask), law.width
+    matrix, target, constant, used = np.zeros((size, size)), np.zeros(size), 0.0, np.zeros(size)
+    if len(rows):
+        part, values, constant, needed = law.marginal(observed, rows)
+        matrix[: len(part)], target[: len(part)], used[needed] = part, values, 1.0
+    return {"matrix": matrix, "target": target, "constant": np.array(constant), "used": used}
+
+
+class Gaussian(Law):
+    """value = prediction + noise."""
+
+    def __init__(self, noise: Noise) -> None:
+        self.noise, self.key = noise, noise.digest
+        self.rows = self.width = len(noise)
+
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        independent = math.isclose(
+            self.noise.log_det, 2 * np.log(self.noise.sigma).sum(), rel_tol=0, abs_tol=1e-14
+        )
+        return 1 / self.noise.sigma if independent else self.noise.whiten(np.eye(self.rows))
+
+    def logp(self, value: TensorVariable, prediction: TensorVariable) -> TensorVariable:
+        """ln L of any value."""
+        return Quadratic(self._whitening, np.zeros(()), _log_normalisation(self.noise))(prediction - value)
+
+    def given(self, observed: np.ndarray) -> Quadratic:
+        """ln L of one value, as a function of the prediction."""
+        return Quadratic(self._whitening, self.noise.whiten(observed), _log_normalisation(self.noise))
+
+    def mean(self, predictions: np.ndarray) -> np.ndarray:
+        """The expected data."""
+        return predictions
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], predictions: np.ndarray) -> np.ndarray:
+        """Simulated data."""
+        return self.mean(predictions) + _draw_noise(self.noise, rng, shape)
+
+    def marginal(
+        self, observed: np.ndarray, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+        """The parts of a `Quadratic` for some rows, and the entries of the prediction that they need."""
+        noise = self.noise.select(rows)
+        matrix = noise.whiten(np.eye(self.rows)[rows])
+        return matrix, noise.whiten(observed[rows]), _log_normalisation(noise), rows
+
+    def split_rows(self, observed: np.ndarray, prediction: TensorVariable) -> RowSplit:
+        """See `SplitsRows`."""
+        return _split(self, observed, prediction)
+
+
+def _draw_noise(noise: Noise, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return noise.colour(rng.standard_normal((len(noise), math.prod(shape)))).T.reshape(*shape, len(noise))
+
+
+class OffsetGaussian(Law):
+    """magnitudes = known + basis @ prediction + offset + noise, with the offset integrated out.
+
+    The offset's prior is flat, with a density of 1 per magnitude. The prediction is a `HubbleDiagram` on
+    ``nodes``, so after one QR factorisation ln L costs the same for any number of supernovae.
+    """
+
+    def __init__(self, data: Supernovae, mesh: Mesh) -> None:
+        x = np.log1p(data.z)
+        self.nodes = np.unique(x)
+        if len(self.nodes) <= MAX_DIRECT_REDSHIFTS:
+            self._basis = (x[:, None] == self.nodes).astype(float)
+        else:
+            mesh = mesh.between(self.nodes[0], self.nodes[-1])
+            if len(x) * len(mesh.nodes) > MAX_BASIS_ENTRIES:
+                raise BMCError(
+                    f"{data!r} on the {len(mesh.nodes)} nodes that this dark energy needs is past the limit of "
+                    f"{MAX_BASIS_ENTRIES:,} entries. Bin the supernovae in redshift, or smooth the law."
+                )
+            self.nodes, self._basis = mesh.nodes, mesh.interpolation(x)
+        self.noise, self.key = data.noise, content_hash(data.digest, self.nodes)
+        self.rows, self.width = self._basis.shape
+        self._known = MAGNITUDES_PER_E_FOLD * np.log((1 + data.z_helio) * x)
+        design = self.noise.whiten(np.column_stack([np.ones(self.rows), self._basis]))
+        # The first direction is the offset's, and the others are what the prediction can change beside it.
+        self._directions, self._triangle = linalg.qr(design, mode="economic", overwrite_a=True)
+        self._level = self._directions[:, 0] @ self.noise.whiten(data.magnitude - self._known)
+
+    def reduce(self, magnitudes: np.ndarray) -> tuple[np.ndarray, float]:
+        """The ``target`` and the ``constant`` of the `Quadratic` for these magnitudes."""
+        if magnitudes.shape != (self.rows,):
+            raise BMCError(
+                f"{magnitudes.shape} magnitudes were given for {self.rows} supernovae. Give one each."
+            )
+        whitened = self.noise.whiten(magnitudes - self._known)
+        along = self._directions.T @ whitened
+        rest = whitened - self._directions @ along
+        return along[1:], _offset_normalisation(self.noise, self._triangle[0, 0]) - 0.5 * float(rest @ rest)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """The ``matrix`` of the `Quadratic`."""
+        return np.ascontiguousarray(self._triangle[1:, 1:])
+
+    def logp(self, value: TensorVariable, prediction: TensorVariable) -> TensorVariable:
+        """ln L of any value."""
+        reduce = Reduction(self)
+        target, constant = (reduce if value.ndim == 1 else pt.vectorize(reduce, reduce.gufunc_signature))(
+            value
+        )
+        return Quadratic(self.matrix, target, constant)(prediction)
+
+    def given(self, observed: np.ndarray) -> Quadratic:
+        """ln L of one value, as a function of the prediction."""
+        return Quadratic(self.matrix, *self.reduce(observed))
+
+    def mean(self, predictions: np.ndarray) -> np.ndarray:
+        """The expected magnitudes, with the offset that best fits the real data."""
+        offsets = (self._level - predictions @ self._triangle[0, 1:]) / self._triangle[0, 0]
+        return self._known + predictions @ self._basis.T + offsets[..., None]
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], predictions: np.ndarray) -> np.ndarray:
+        """Simulated magnitudes. The offset is drawn from its posterior; ln L does not depend on it."""
+        scatter = rng.standard_normal((*shape, 1)) / self._triangle[0, 0]
+        return self.mean(predictions) + scatter + _draw_noise(self.noise, rng, shape)
+
+    def marginal(
+        self, observed: np.ndarray, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+        """The parts of a `Quadratic` for some rows, and the entries of the prediction that they need."""
+        noise, basis = self.noise.select(rows), self._basis[rows]
+        columns = noise.whiten(np.column_stack([np.ones(len(rows)), basis, (observed - self._known)[rows]]))
+        triangle = np.linalg.qr(columns, mode="r")
+        inner, rest = triangle[1 : self.width + 1], triangle[self.width + 1 :, -1]
+        constant = _offset_normalisation(noise, triangle[0, 0]) - 0.5 * float(rest @ rest)
+        return inner[:, 1:-1], inner[:, -1], constant, basis.any(axis=0)
+
+    def split_rows(self, observed: np.ndarray, prediction: TensorVariable) -> RowSplit:
+        """See `SplitsRows`. The rows have an offset of their own, integrated out."""
+        return _split(self, observed, prediction)
+
+
+def _offset_normalisation(noise: Noise, offset_precision: float) -> float:
+    return _log_normalisation(noise) + LOG_TWO_PI / 2 - math.log(abs(offset_precision))
+
+
+class Reduction(Op):
+    """`OffsetGaussian.reduce` in a graph. For constant magnitudes it is folded away before compilation."""
+
+    __props__ = ("law",)
+    gufunc_signature = "(n)->(k),()"
+
+    def __init__(self, law: OffsetGaussian) -> None:
+        self.law = law
+
+    def make_node(self, magnitudes: TensorVariable) -> Apply:
+        target = pt.tensor(shape=(len(self.law.matrix),), dtype="float64")
+        return Apply(self, [pt.as_tensor(magnitudes)], [target, pt.dscalar()])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[np.ndarray]]) -> None:
+        outputs[0][0], outputs[1][0] = map(np.array, self.law.reduce(inputs[0]))
+
+    def infer_shape(self, node: Apply, shapes: object) -> list[tuple[int, ...]]:
+        return [(len(self.law.matrix),), ()]

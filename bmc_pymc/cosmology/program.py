@@ -1,0 +1,195 @@
+"""One graph for all the models of a space. What differs between them is held in its inputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
+from pytensor.tensor import TensorVariable
+
+from bmc_pymc.cosmology.cuts import CutW0, CutWa
+from bmc_pymc.cosmology.data.checks import content_hash
+from bmc_pymc.cosmology.distributions import LogUniform, Prior, Uniform, interval_log_jacobian
+from bmc_pymc.cosmology.expansion import Expansion
+from bmc_pymc.cosmology.fingerprints import OPAQUE
+from bmc_pymc.cosmology.likelihoods import Likelihood
+from bmc_pymc.cosmology.mesh import Mesh
+from bmc_pymc.cosmology.observables import Observable
+from bmc_pymc.cosmology.universes import Universe
+from bmc_pymc.models.protocol import Program, SharedDensity
+
+VECTORS = ("low", "high", "ceiling", "live", "sign")
+"""For each parameter: the bounds of its box (equal if it is fixed), 0 if it is cut at −w0, whether it is
+sampled from the box, and its sign if the box is in the logarithm."""
+NO_CEILING = 1e300
+
+
+class _Coordinate(NamedTuple):
+    """A prior's part in the program: for one parameter, or as vectors for all that have boxes."""
+
+    value: TensorVariable
+    log_prior: TensorVariable
+    log_jacobian: TensorVariable
+    unconstrained: TensorVariable
+
+
+def _boxed(priors: Mapping[str, Prior]) -> set[str]:
+    """The parameters whose priors the program's inputs can describe."""
+    names = {name for name, prior in priors.items() if isinstance(prior, Uniform | LogUniform)}
+    w0 = priors.get("w0")
+    if isinstance(w0, CutW0) and isinstance(w0.w0, Uniform) and isinstance(w0.wa, Uniform):
+        names |= {"w0", "wa"}
+    return names
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Blueprint:
+    """All that a program is built from. It holds nothing of the size of the supernova data."""
+
+    universe: Universe
+    mesh: Mesh
+    terms: tuple[tuple[Observable, Callable[[TensorVariable], TensorVariable]], ...]
+    baked: tuple[tuple[str, Prior], ...]
+    """The priors that are not boxes, in the order of their parameters. An input says which are in use."""
+    key: str
+
+    @classmethod
+    def of(
+        cls, universe: Universe, likelihood: Likelihood, members: Sequence[Mapping[str, Prior]]
+    ) -> "Blueprint":
+        """The blueprint for models with these priors."""
+        others = {
+            (name, prior)
+            for priors in members
+            for name, prior in priors.items()
+            if name not in _boxed(priors)
+        }
+        baked = tuple(sorted(others, key=lambda pair: (universe.parameters.index(pair[0]), pair[1].key)))
+        keys = [prior.key for _, prior in baked] + ([] if universe.law is None else [universe.law.key])
+        content = [
+            universe.parameters,
+            universe.radiation,
+            likelihood.mesh,
+            [name for name, _ in baked],
+            keys,
+        ]
+        key = content_hash(*content, [term.data.digest for term in likelihood.terms])
+        return cls(
+            universe=universe,
+            mesh=likelihood.mesh,
+            terms=tuple((term.observable, term.law.given(term.observed)) for term in likelihood.terms),
+            baked=baked,
+            key=OPAQUE if any(OPAQUE in part for part in keys) else key,
+        )
+
+    def share(self, priors: Mapping[str, Prior], fixed: Mapping[str, float]) -> SharedDensity | None:
+        """One model's place in the program, or None if its user's graphs cannot be told from others."""
+        if self.key == OPAQUE:
+            return None
+        names, boxed = self.universe.parameters, _boxed(priors)
+        rows = [_box(priors[name]) if name in boxed else _pinned(fixed.get(name, 0.0)) for name in names]
+        *vectors, log_densities = np.array(rows, dtype=float).T.copy()
+        data = dict(zip(VECTORS, vectors, strict=True)) | {"log_density": np.array(log_densities.sum())}
+        for index, (name, prior) in enumerate(self.baked):
+            data[f"uses_{index}"] = np.array(float(name not in boxed and priors.get(name) == prior))
+        coordinates = {name: names.index(name) for name in priors}
+        return SharedDensity(key=self.key, build=self.build, data=data, coordinates=coordinates)
+
+    def build(self) -> Program:
+        """The graphs."""
+        names = self.universe.parameters
+        point = pt.tensor("point", shape=(len(names),), dtype="float64")
+        inputs = {name: pt.tensor(name, shape=(len(names),), dtype="float64") for name in VECTORS}
+        inputs |= {
+            name: pt.dscalar(name) for name in ["log_density", *(f"uses_{i}" for i in range(len(self.baked)))]
+        }
+        placeholders = {name: pt.dscalar(name) for name in names}
+        boxes = _boxes(point, placeholders, inputs)
+        values = {name: boxes.value[index] for index, name in enumerate(names)}
+        unconstrained = {name: boxes.unconstrained[index] for index, name in enumerate(names)}
+        log_prior, log_jacobian = boxes.log_prior, boxes.log_jacobian
+        for index, (name, prior) in enumerate(self.baked):
+            used = inputs[f"uses_{index}"] > 0
+            own = _coordinate(prior, used, point[names.index(name)], values, placeholders, name)
+            values[name] = pt.switch(used, own.value, values[name])
+            unconstrained[name] = pt.switch(used, own.unconstrained, unconstrained[name])
+            log_prior += pt.switch(used, own.log_prior, 0.0)
+            log_jacobian += pt.switch(used, own.log_jacobian, 0.0)
+        expansion = Expansion(self.universe.background(values), self.mesh, [o.request for o, _ in self.terms])
+        total = pt.add(*(score(observable.predict(expansion)) for observable, score in self.terms))
+        return Program(
+            point=point,
+            log_prior=log_prior,
+            log_jacobian=log_jacobian,
+            log_likelihood=pt.switch(expansion.exists & ~pt.isnan(total), total, -np.inf),
+            variables=values | self.universe.derive(expansion),
+            values=placeholders,
+            unconstrained=pt.stack(list(unconstrained.values())) if self.baked else boxes.unconstrained,
+            inputs=inputs,
+        )
+
+
+def _pinned(value: float) -> tuple[float, ...]:
+    return value, value, NO_CEILING, 0, 0, 0
+
+
+def _box(prior: Prior) -> tuple[float, ...]:
+    """A value for each of `VECTORS`, and the constant of the log density."""
+    if isinstance(prior, LogUniform):
+        return *prior.log_sizes, NO_CEILING, 1, prior.sign, -np.log(np.ptp(prior.log_sizes))
+    if isinstance(prior, CutW0):
+        return prior.lower, prior.upper, NO_CEILING, 1, 0, _box(prior.w0)[-1] - np.log(prior.mass)
+    if isinstance(prior, CutWa):
+        return prior.wa.lower, prior.wa.upper, 0, 1, 0, _box(prior.wa)[-1]
+    lower, upper = prior.bounds()
+    return lower, upper, NO_CEILING, 1, 0, -np.log(upper - lower)
+
+
+def _boxes(
+    point: TensorVariable, placeholders: Mapping[str, TensorVariable], inputs: Mapping[str, TensorVariable]
+) -> _Coordinate:
+    low, high, ceiling, live, sign = (inputs[name] for name in VECTORS)
+    in_log, share = pt.abs(sign), pt.sigmoid(point)
+    given = pt.stack(list(placeholders.values()))
+    top = given_top = high
+    if "w0" in placeholders:
+        w0 = (low + (high - low) * share)[list(placeholders).index("w0")]
+        top = pt.minimum(high, ceiling - w0)
+        given_top = pt.switch(ceiling > 0, high, pt.minimum(high, -placeholders["w0"]))
+    flat = low + (top - low) * share
+    log_size = in_log * flat
+    given_flat = pt.switch(in_log > 0, pt.log(sign * given), given)
+    return _Coordinate(
+        value=(1 - in_log) * flat + sign * pt.exp(log_size),
+        log_prior=inputs["log_density"] - log_size.sum(),
+        log_jacobian=(log_size + live * interval_log_jacobian(point, pt.log(top - (low - (1 - live))))).sum(),
+        unconstrained=pt.switch(live > 0, pt.log(given_flat - low) - pt.log(given_top - given_flat), 0.0),
+    )
+
+
+def _coordinate(
+    prior: Prior,
+    used: TensorVariable,
+    x: TensorVariable,
+    values: Mapping[str, TensorVariable],
+    placeholders: Mapping[str, TensorVariable],
+    name: str,
+) -> _Coordinate:
+    """A baked prior, through the very variable and transform that the plain model has."""
+    # Where the prior is not in use, these switches stop its gradient, which may be NaN.
+    x = pt.switch(used, x, 0.0)
+    rv = prior.variable(*(pt.switch(used, values[parent], 0.0) for parent in prior.parents))
+    transform = _default_transform(rv.owner.op, rv)
+    if transform is None:
+        return _Coordinate(x, pm.logp(rv, x, warn_rvs=False), pt.zeros(()), placeholders[name])
+    value = transform.backward(x, *rv.owner.inputs)
+    given = prior.variable(*(placeholders[parent] for parent in prior.parents))
+    return _Coordinate(
+        value=value,
+        log_prior=pm.logp(rv, value, warn_rvs=False),
+        log_jacobian=transform.log_jac_det(x, *rv.owner.inputs),
+        unconstrained=transform.forward(placeholders[name], *given.owner.inputs),
+    )

@@ -1,0 +1,116 @@
+"""Random variables whose density and draws come from a `Law`: the bridge from this package to PyMC."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import _support_point
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.abstract import _logprob
+from pymc.printing import str_for_dist
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
+
+from bmc_pymc.models.protocol import RowSplit
+
+
+class Law(ABC):
+    """A distribution. Two are equal if their class and ``key`` are, so graphs compare across processes."""
+
+    key: str
+
+    @abstractmethod
+    def logp(self, value: TensorVariable, *parameters: Any) -> TensorVariable:
+        """The log density."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parameters: Any) -> np.ndarray:
+        """An array of independent draws, with ``shape`` before any axis of the distribution's own."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and isinstance(other, Law) and other.key == self.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.key[:60]})"
+
+
+class LawRV(RandomVariable):
+    """The Op of a `Law`."""
+
+    __props__ = (*RandomVariable.__props__, "law")
+
+    def __init__(self, *, law: Any, **properties: Any) -> None:
+        super().__init__(**properties)
+        self.law = law
+        self._print_name = (type(law).__name__, f"\\operatorname{{{type(law).__name__}}}")
+
+    @classmethod
+    def variable(cls, law: Law, signature: str, *parameters: TensorVariable) -> TensorVariable:
+        """A new random variable, not yet in a model."""
+        op = cls(law=law, name=type(law).__name__, signature=signature, dtype="float64")
+        return op(*parameters, rng=pt.random.shared_rng(seed=None), return_next_rng=True)[1]
+
+    def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> np.ndarray:
+        *parameters, size = arguments
+        cores = zip(parameters, self.ndims_params, strict=True)
+        batch = np.broadcast_shapes(*(np.shape(p)[: np.ndim(p) - ndim] for p, ndim in cores))
+        return self.law.draw(rng, batch if size is None else size, *parameters)
+
+
+class PriorRV(LawRV):
+    """A scalar prior. Its law also has ``proper``, ``transform`` and ``support_point``."""
+
+    @property
+    def proper(self) -> bool:
+        """See `DeclaresNormalisation`."""
+        return self.law.proper
+
+
+class DataRV(LawRV):
+    """A data set, given a predicted vector that is NaN where there is none. Its law also has ``rows``."""
+
+    def _supp_shape_from_params(self, dist_params: object, param_shapes: object = None) -> list[int]:
+        return [self.law.rows]
+
+    def split_rows(self, observed: np.ndarray, *parameters: TensorVariable) -> RowSplit:
+        """See `SplitsRows`."""
+        return self.law.split_rows(observed, *parameters)
+
+
+pm.Continuous.register(LawRV)
+
+
+@_logprob.register(PriorRV)
+def _prior_logp(op: PriorRV, values: list[TensorVariable], *inputs: Any, **options: object) -> TensorVariable:
+    return op.law.logp(values[0], *inputs[2:])
+
+
+@_logprob.register(DataRV)
+def _data_logp(op: DataRV, values: list[TensorVariable], *inputs: Any, **options: object) -> TensorVariable:
+    logp = op.law.logp(values[0], inputs[2])
+    return pt.switch(pt.isnan(logp), -np.inf, logp)
+
+
+@_default_transform.register(PriorRV)
+def _prior_transform(op: PriorRV, rv: TensorVariable) -> object:
+    return op.law.transform
+
+
+@_support_point.register(PriorRV)
+def _prior_point(op: PriorRV, rv: TensorVariable, *inputs: Any) -> TensorVariable:
+    return pt.full(rv.shape, op.law.support_point(*inputs[2:]))
+
+
+def register(name: str, rv: TensorVariable, model: pm.Model, *, observed: Any = None) -> TensorVariable:
+    """Add a finished random variable to a model, printable as PyMC's own are."""
+    rv = model.register_rv(rv, name, observed=observed)
+    rv.str_repr = MethodType(str_for_dist, rv)
+    rv._repr_latex_ = MethodType(partial(str_for_dist, formatting="latex"), rv)
+    return rv
