@@ -134,12 +134,17 @@ class Comparison:
         """The models' names, in the order given."""
         return list(self.log_z.index)
 
+    @cached_property
+    def probabilities(self) -> Probabilities:
+        """The posterior probabilities as arrays, in the order of `models`."""
+        return Probabilities(self.log_z.to_numpy(float), self.covariance, self.model_priors.to_numpy(float))
+
     @property
     def table(self) -> pd.DataFrame:
         """One row for each model. ``delta_log_z`` is its ln Z less that of the reference."""
         table = _differences(self.log_z, self.covariance, self.reference)
-        table["probability"] = self._probabilities.values
-        table["probability_error"] = self._probabilities.errors
+        table["probability"] = self.probabilities.values
+        table["probability_error"] = self.probabilities.errors
         table["prior"] = self.model_priors
         table["jeffreys"] = table["delta_log_z"].map(jeffreys_label)
         table.loc[self.reference, "jeffreys"] = "reference"
@@ -159,7 +164,7 @@ class Comparison:
         for members in self.groups.values():
             inside = self.log_z.index.isin(members)
             factor, error = self._inclusion(inside)
-            probability = math.exp(self._log_probability(inside)), self._probabilities.error_of(inside)
+            probability = math.exp(self._log_probability(inside)), self.probabilities.error_of(inside)
             rows.append(
                 (*probability, self.model_priors[inside].sum(), factor, error, jeffreys_label(factor))
             )
@@ -172,11 +177,11 @@ class Comparison:
 
     def log_probability(self, models: str | Iterable[str]) -> float:
         """ln of `probability`, which stays finite where that rounds to 0."""
-        return self._log_probability(self.select(models))
+        return self._log_probability(self._mask(models))
 
     def probability_error(self, models: str | Iterable[str]) -> float:
         """The error of `probability` that follows from those of ln Z."""
-        return self._probabilities.error_of(self.select(models))
+        return self.probabilities.error_of(self._mask(models))
 
     def log_bayes_factor(self, a: str, b: str) -> float:
         """ln Z(a) − ln Z(b), for two models."""
@@ -190,7 +195,7 @@ class Comparison:
 
     def inclusion_log_bayes_factor(self, models: str | Iterable[str]) -> tuple[float, float]:
         """ln of the posterior odds on these models against the rest over the prior odds, and its error."""
-        result = self._inclusion(self.select(models))
+        result = self._inclusion(self._mask(models))
         if math.isnan(result[0]):
             raise BMCError(
                 f"models={brief(models)} hold all or none of the prior probability, so there are no odds. "
@@ -198,18 +203,18 @@ class Comparison:
             )
         return result
 
-    def select(self, models: str | Iterable[str]) -> np.ndarray:
-        """A mask over `models` of those that a name, a group or a list of either picks out."""
+    def expand(self, models: str | Iterable[str]) -> list[str]:
+        """The models that a name, a group or a list of either stands for, each once."""
         known = set(self.log_z.index)
-        chosen: set[str] = set()
+        chosen: list[str] = []
         for name in [models] if isinstance(models, str) or not isinstance(models, Iterable) else models:
             if not isinstance(name, str) or (name not in known and name not in self.groups):
                 check_choice("models", name, [*self.groups, *self.models])
             members = self.groups.get(name, [name])
             if name in known and list(members) != [name]:
                 raise BMCError(f"models={name!r} names both a model and a group. Rename one of them.")
-            chosen.update(members)
-        return self.log_z.index.isin(chosen)
+            chosen.extend(members)
+        return list(dict.fromkeys(chosen))
 
     def reweight(self, model_priors: ModelPriors) -> Self:
         """The same comparison under other prior model probabilities."""
@@ -229,23 +234,22 @@ class Comparison:
     def _repr_html_(self) -> str:
         return as_html(self._report())
 
-    @cached_property
-    def _probabilities(self) -> Probabilities:
-        return Probabilities(self.log_z.to_numpy(float), self.covariance, self.model_priors.to_numpy(float))
+    def _mask(self, models: str | Iterable[str]) -> np.ndarray:
+        return self.log_z.index.isin(self.expand(models))
 
     def _log_probability(self, inside: np.ndarray) -> float:
-        return min(float(logsumexp(self._probabilities.logs[inside])), 0.0)
+        return min(float(logsumexp(self.probabilities.logs[inside])), 0.0)
 
     def _inclusion(self, inside: np.ndarray) -> tuple[float, float]:
         contested = self.model_priors[inside].any() and self.model_priors[~inside].any()
-        return self._probabilities.log_bayes_factor(inside) if contested else (math.nan, math.nan)
+        return self.probabilities.log_bayes_factor(inside) if contested else (math.nan, math.nan)
 
     def _report(self) -> list[TextTable | str]:
         table = self.table
         title = f"Δln Z is ln Z less that of {self.reference}."
         if len(table) > _ROWS_SHOWN:
             title += f" These are the {_ROWS_SHOWN} most probable of {len(table):,} models; see .table."
-            table = table.iloc[np.argsort(-self._probabilities.logs, kind="stable")[:_ROWS_SHOWN]]
+            table = table.iloc[np.argsort(-self.probabilities.logs, kind="stable")[:_ROWS_SHOWN]]
         parts: list[TextTable | str] = [title, self._model_cells(table, methods=bool(self.methods))]
         if len(self.routes) > 1:
             columns = [map(with_error, table[f"{r}_delta_log_z"], table[f"{r}_error"]) for r in self.routes]

@@ -28,7 +28,7 @@ def with_error(value: float, error: float) -> str:
         return f"{value:.5g}" + (" ± inf" if error == math.inf else "")
     place = math.floor(math.log10(error)) - 1
     size = max(abs(value), error)
-    if 1e-3 <= size < 1e6 and place >= -6:
+    if 1e-4 <= size < 1e6 and place >= -7:
         return f"{value:z.{max(-place, 0)}f} ± {error:.{max(-place, 0)}f}"
     digits = min(max(math.floor(math.log10(size)) - place + 1, 2), 7)
     return f"{value:.{digits}g} ± {error:.1e}"

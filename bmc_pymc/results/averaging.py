@@ -1,0 +1,291 @@
+"""Posteriors averaged over models (Vardanyan, Trotta & Silk 2011, eqs. 5 and 13)."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from numbers import Real
+from reprlib import repr as brief
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bmc_pymc.arguments import RandomSeed, check_probability
+from bmc_pymc.arrays.mixture import Component, Mixture
+from bmc_pymc.errors import BMCError, UnreliableEstimateError
+from bmc_pymc.results.comparison import Comparison
+from bmc_pymc.results.mixing import curve_components, mixed_tree, restrict
+from bmc_pymc.results.probabilities import ModelPriors
+from bmc_pymc.results.shared_variables import Fixed, SharedVariable, Variables, draws_of
+from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+
+type Value = float | xr.DataArray
+type Names = str | Sequence[str] | None
+
+_SUMMARY = [
+    "mean",
+    "mean_error",
+    "sd",
+    "median",
+    "lower",
+    "lower_error",
+    "upper",
+    "upper_error",
+    "point_mass",
+    "note",
+]
+_ROWS_SHOWN = 20
+
+
+def average(
+    result: Comparison,
+    *,
+    models: Names = None,
+    fixed: Fixed | None = None,
+    model_priors: ModelPriors = None,
+    var_names: Names = None,
+    group: str = "posterior",
+) -> "Average":
+    """Mix the models' posteriors by their probabilities.
+
+    ``models`` names the models or groups to keep. ``fixed`` is ``{model: {variable: value}}`` for what a
+    model does not vary, on top of what the comparison knows. ``var_names`` defaults to every variable that
+    each model has or fixes. ``group`` may be "posterior_predictive" or "predictions".
+    """
+    if not isinstance(result, Comparison):
+        raise BMCError(f"result is a {type(result).__name__}. Pass what bmc.compare returns.")
+    if not isinstance(group, str):
+        raise BMCError(f"group={brief(group)}: name a group of the traces, such as 'posterior_predictive'.")
+    comparison = restrict(result, models, model_priors, fixed, parameters=group == "posterior")
+    averaged = Average(comparison=comparison, var_names=_listed(var_names), group=group)
+    for name in averaged.names:
+        averaged.variable(name)
+    return averaged
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Average:
+    """A model-averaged posterior, with exact weights and point masses.
+
+    ``name`` is a variable or an element such as ``"b[2]"``; a scalar gives a float, and others a DataArray.
+    Errors are one standard deviation, from the draws with their autocorrelation and from ln Z.
+    """
+
+    comparison: Comparison
+    """The models averaged over."""
+    var_names: list[str] | None = None
+    group: str = "posterior"
+
+    @property
+    def weights(self) -> pd.Series:
+        """Each model's probability among those averaged."""
+        return pd.Series(self.comparison.probabilities.values, self.comparison.log_z.index, name="weight")
+
+    @property
+    def names(self) -> list[str]:
+        """The variables that `summary` and `to_datatree` cover by default."""
+        return list(self._variables.shared_names if self.var_names is None else self.var_names)
+
+    def variable(self, name: str) -> SharedVariable:
+        """A variable lined up across the models."""
+        return self._variables[name]
+
+    def mixture(self, name: str) -> Mixture:
+        """The averaged distribution of one scalar."""
+        variable = self.variable(name)
+        if variable.layout.ndim:
+            raise BMCError(f"name={name!r} has several elements. Name one, such as {variable.labels[0]!r}.")
+        return next(self._mixtures(name))
+
+    def point_masses(self, name: str) -> dict[float, float]:
+        """``{value: probability}`` for the values of a scalar that have a probability of their own."""
+        return self.mixture(name).point_masses()
+
+    def mean(self, name: str) -> Value:
+        """The mean, which is infinite if the variable can be."""
+        return self._each(name, lambda mixture: mixture.moments()[0])
+
+    def mean_error(self, name: str) -> Value:
+        """The error of `mean`."""
+        return self._each(name, lambda mixture: mixture.moments()[1])
+
+    def quantile(self, name: str, prob: float) -> Value:
+        """The value with probability ``prob`` below it: always a draw or a point mass."""
+        return self._each(name, partial(Mixture.quantile, level=check_probability("prob", prob)))
+
+    def quantile_error(self, name: str, prob: float) -> Value:
+        """The error of `quantile`: 0 well inside a point mass, and inf on the brink of one at infinity."""
+        return self._each(name, partial(Mixture.quantile_error, level=check_probability("prob", prob)))
+
+    def interval(self, name: str, prob: float = 0.95) -> tuple[Value, Value]:
+        """The equal-tailed interval that holds at least ``prob``."""
+        low, high = _tails(prob)
+        return self.quantile(name, low), self.quantile(name, high)
+
+    def interval_error(self, name: str, prob: float = 0.95) -> tuple[Value, Value]:
+        """The errors of the two ends of `interval`."""
+        low, high = _tails(prob)
+        return self.quantile_error(name, low), self.quantile_error(name, high)
+
+    def lower_limit(self, name: str, prob: float = 0.95) -> Value:
+        """The value that the variable reaches with probability at least ``prob``."""
+        return self.quantile(name, 1 - check_probability("prob", prob))
+
+    def lower_limit_error(self, name: str, prob: float = 0.95) -> Value:
+        """The error of `lower_limit`."""
+        return self.quantile_error(name, 1 - check_probability("prob", prob))
+
+    def upper_limit(self, name: str, prob: float = 0.95) -> Value:
+        """The value that the variable does not pass with probability at least ``prob``."""
+        return self.quantile(name, prob)
+
+    def upper_limit_error(self, name: str, prob: float = 0.95) -> Value:
+        """The error of `upper_limit`."""
+        return self.quantile_error(name, prob)
+
+    def probability(
+        self, name: str, above: float | None = None, below: float | None = None, *, inclusive: bool = False
+    ) -> Value:
+        """P(above < variable < below). A point mass on either end counts only if ``inclusive``."""
+        within = _range(above, below, inclusive)
+        return self._each(name, lambda mixture: mixture.probability(within)[0])
+
+    def probability_error(
+        self, name: str, above: float | None = None, below: float | None = None, *, inclusive: bool = False
+    ) -> Value:
+        """The error of `probability`."""
+        within = _range(above, below, inclusive)
+        return self._each(name, lambda mixture: mixture.probability(within)[1])
+
+    def summary(self, var_names: Names = None, *, prob: float = 0.95) -> pd.DataFrame:
+        """One row for each scalar. ``lower`` and ``upper`` bound the equal-tailed interval of ``prob``."""
+        rows = {
+            mixture.name: _summarise(mixture, prob)
+            for name in self._chosen(var_names)
+            for mixture in self._mixtures(name)
+        }
+        return pd.DataFrame(list(rows.values()), index=list(rows), columns=_SUMMARY)
+
+    def band(self, curves: Mapping[str, np.ndarray], quantiles: Sequence[float]) -> np.ndarray:
+        """Quantiles (quantile, grid) of a function that each model gives as an array (draw, grid).
+
+        The rows are the trace's draws with the chains end to end, or any sample of an unweighted trace.
+        A curve that does not vary may be given as (grid,).
+        """
+        levels = [check_probability("quantiles", level) for level in np.atleast_1d(quantiles).tolist()]
+        columns = curve_components(curves, self.comparison.models, self._variables.draws)
+        mixtures = (self._mix("the curves", components) for components in columns)
+        return np.array([[mixture.quantile(level) for level in levels] for mixture in mixtures]).T
+
+    def to_datatree(self, *, draws: int | None = None, random_seed: RandomSeed = None) -> xr.DataTree:
+        """Equally weighted draws, each model giving its share to within one; ``model`` says whose each is.
+
+        ``draws`` defaults to the size of the largest trace. With no ``random_seed`` nothing is random.
+        """
+        variables = [self.variable(name) for name in self._chosen(None)]
+        return mixed_tree(variables, self.weights, self._variables.draws, self.group, draws, random_seed)
+
+    def __repr__(self) -> str:
+        return as_text(self._report())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._report())
+
+    @cached_property
+    def _variables(self) -> Variables:
+        draws = {model: draws_of(model, tree, self.group) for model, tree in self.comparison.traces.items()}
+        return Variables(self.comparison.models, draws, self.comparison.fixed)
+
+    def _chosen(self, var_names: Names) -> list[str]:
+        names = _listed(var_names) or self.names
+        if not names:
+            raise BMCError(
+                f"No variable in {self.group} is shared or fixed by all of {brief(self.comparison.models)}. "
+                "Declare values with fixed=, or keep fewer models with models=."
+            )
+        return names
+
+    def _mix(self, label: str, components: list[Component]) -> Mixture:
+        probabilities = self.comparison.probabilities
+        return Mixture(label, components, probabilities.values, probabilities.error_of)
+
+    def _mixtures(self, name: str) -> Iterator[Mixture]:
+        variable = self.variable(name)
+        for label, element in zip(variable.labels, variable.elements, strict=True):
+            yield self._mix(label, variable.components(element))
+
+    def _each(self, name: str, statistic: Callable[[Mixture], float]) -> Value:
+        layout, values = self.variable(name).layout, [statistic(mixture) for mixture in self._mixtures(name)]
+        return layout.copy(data=np.reshape(values, layout.shape)) if layout.ndim else values[0]
+
+    def _report(self) -> list[TextTable | str]:
+        weights = self.weights.nlargest(5)
+        listed = ", ".join(f"{name} {weight:.3g}" for name, weight in weights.items())
+        title = f"Average over {len(self.weights):,} models; the largest weights are {listed}."
+        sizes = np.cumsum([self.variable(name).layout.size for name in self.names])
+        shown = [name for name, size in zip(self.names, sizes, strict=True) if size <= _ROWS_SHOWN]
+        parts: list[TextTable | str] = [title]
+        try:
+            parts += _summary_report(self.summary(shown)) if shown else []
+        except BMCError as refusal:
+            parts.append(str(refusal))
+        if len(shown) < len(sizes):
+            parts.append(f"See .summary() for {brief(self.names[len(shown) :])}.")
+        return parts
+
+
+def _listed(var_names: Names) -> list[str] | None:
+    if var_names is None:
+        return None
+    names = list(var_names) if np.iterable(var_names) and not isinstance(var_names, str) else [var_names]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise BMCError(f"var_names={brief(var_names)}: give one name or a list of names.")
+    return list(dict.fromkeys(map(str, names)))
+
+
+def _tails(prob: float) -> tuple[float, float]:
+    prob = check_probability("prob", prob)
+    return (1 - prob) / 2, (1 + prob) / 2
+
+
+def _range(above: float | None, below: float | None, inclusive: bool) -> Callable[[np.ndarray], np.ndarray]:
+    ends = [end for end in (above, below) if end is not None]
+    if not ends or not all(isinstance(end, Real) and end == end for end in ends) or ends[0] > ends[-1]:
+        raise BMCError(f"above={above!r}, below={below!r}: give one number, or two with above <= below.")
+    before = np.less_equal if inclusive else np.less
+    return lambda x: (above is None or before(above, x)) & (below is None or before(x, below))
+
+
+def _summarise(mixture: Mixture, prob: float) -> list[float | str]:
+    masses, notes = mixture.point_masses(), []
+    ends = [(mixture.quantile(level), mixture.quantile_error(level)) for level in _tails(prob)]
+    if ends[0][0] == ends[1][0] and ends[0][0] in masses:
+        notes.append(f"the {100 * prob:g}% interval lies inside the point mass at {ends[0][0]:g}")
+    elif masses:
+        largest = max(masses, key=masses.__getitem__)
+        notes.append(
+            f"point mass at {largest:g}" + (f" and {len(masses) - 1} more" if len(masses) > 1 else "")
+        )
+    try:
+        moments = mixture.moments()
+    except UnreliableEstimateError:
+        moments = (math.nan,) * 3
+        notes.append("tails too heavy for a mean")
+    total = min(sum(masses.values(), 0.0), 1.0)
+    return [*moments, mixture.quantile(0.5), *ends[0], *ends[1], total, "; ".join(notes)]
+
+
+def _summary_report(summary: pd.DataFrame) -> list[TextTable | str]:
+    def cell(column: str) -> Iterator[str]:
+        return map(with_error, summary[column], summary[f"{column}_error"])
+
+    masses = [
+        f"{mass:.3g}" + ("*" if "inside" in note else "") if mass else ""
+        for mass, note in zip(summary["point_mass"], summary["note"], strict=True)
+    ]
+    deviations = ["" if math.isnan(sd) else f"{sd:.3g}" for sd in summary["sd"]]
+    rows = zip(summary.index, cell("mean"), deviations, cell("lower"), cell("upper"), masses, strict=True)
+    table = TextTable(["", "mean", "sd", "2.5%", "97.5%", "point mass"], list(rows))
+    starred = any(mass.endswith("*") for mass in masses)
+    return [table, "* The 95% interval lies inside a point mass."] if starred else [table]
