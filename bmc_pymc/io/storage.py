@@ -1,0 +1,110 @@
+"""Saving and loading results, each as one NetCDF file."""
+
+import json
+import os
+import secrets
+import shutil
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import h5netcdf
+import h5py
+import numpy as np
+import xarray as xr
+
+from bmc_pymc.errors import BMCError
+from bmc_pymc.io.storage_codec import Encoder, decode, result_classes
+from bmc_pymc.io.storage_netcdf import OWN_GROUP, Writer, checksum, read_array
+
+FORMAT_VERSION = 1
+
+_FORMAT, _CHECKSUM, _MANIFEST = "bmc_pymc_format_version", "bmc_pymc_manifest_crc32", "manifest"
+_PACKAGES = ("bmc_pymc", "pymc", "pytensor", "nutpie", "arviz", "xarray", "pandas", "numpy", "scipy")
+
+
+def save(result: object, path: str | os.PathLike[str]) -> None:
+    """Write a result or a DataTree, with all that it holds, to one NetCDF file.
+
+    An earlier file at ``path`` is replaced only once the new one is whole.
+    """
+    if not isinstance(result, (xr.DataTree, *result_classes().values())):
+        raise BMCError(
+            f"result is a {type(result).__name__}. Pass a result of bmc_pymc or a DataTree, then the path."
+        )
+    target = _checked(path)
+    try:
+        if target.exists() and not target.is_file():
+            raise BMCError(
+                f"path={str(path)!r} is not a regular file. Give a file's name, such as 'result.nc'."
+            )
+        _replace(result, target)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise BMCError(
+            f"path={str(path)!r} cannot be written: {cause}. Choose a folder that you can write to."
+        ) from error
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote, wholly into memory. Nothing in the file is run."""
+    source = _checked(path)
+    if not os.path.isfile(source):
+        raise BMCError(f"path={str(path)!r}: there is no such file. Give one that bmc.save wrote.")
+    try:
+        with h5py.File(source, "r", locking=False) as file:
+            _check_format(file, str(path))
+            manifest = read_array(file, f"{OWN_GROUP}/{_MANIFEST}", file.attrs[_CHECKSUM].item())
+            return decode(json.loads(manifest.tobytes()), file)
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+        raise BMCError(
+            f"path={str(path)!r} is damaged, unreadable or not from bmc.save ({error}). Save it again."
+        ) from error
+
+
+def _checked(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise BMCError(
+            f"path is not a file's name but a {type(path).__name__}. Give one such as 'result.nc'."
+        )
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def _replace(result: object, target: Path) -> None:
+    temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
+    try:
+        _write(result, temporary)
+        with temporary.open("r+b") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _write(result: object, path: Path) -> None:
+    with h5netcdf.File(path, "w") as file:
+        writer = Writer(file)
+        description = Encoder(writer).encode(result)
+        if not isinstance(result, xr.DataTree):
+            writer.group((), vars(result))
+        manifest = np.frombuffer(json.dumps(description, allow_nan=False).encode(), np.uint8)
+        writer.loose(manifest, _MANIFEST)
+        file.attrs[_FORMAT], file.attrs[_CHECKSUM] = FORMAT_VERSION, checksum(manifest)
+        file.attrs["bmc_pymc_class"] = type(result).__name__
+        for package in _PACKAGES:
+            with suppress(PackageNotFoundError):
+                file.attrs[f"{package}_version"] = version(package)
+
+
+def _check_format(file: h5py.File, name: str) -> None:
+    if _FORMAT not in file.attrs:
+        raise BMCError(f"path={name!r} was not written by bmc.save. For an ArviZ trace, use az.from_netcdf.")
+    found = np.asarray(file.attrs[_FORMAT]).item()
+    if found != FORMAT_VERSION:
+        raise BMCError(
+            f"path={name!r} has format version {found}, and this bmc_pymc reads version {FORMAT_VERSION}. "
+            "Upgrade bmc_pymc to read a newer format."
+        )

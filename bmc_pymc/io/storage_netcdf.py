@@ -1,0 +1,131 @@
+"""The arrays of a saved result, laid out as NetCDF groups that make sense to xarray."""
+
+import os
+import re
+import zlib
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import h5netcdf
+import h5py
+import numpy as np
+
+OWN_GROUP = "bmc_pymc"
+"""Holds the manifest, and the arrays that belong to no dataset."""
+
+# xarray would act on these when it opens the file.
+_RESERVED = {"add_offset", "bounds", "calendar", "coordinates", "dtype", "missing_value", "scale_factor"}
+_TIME_UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "seconds"} | {
+    f"{prefix}s": f"{word}seconds" for prefix, word in (("m", "milli"), ("u", "micro"), ("n", "nano"))
+}
+
+
+def plain_dtype(dtype: np.dtype) -> np.dtype:
+    """A type of NetCDF's with the same bits; a complex number becomes two."""
+    if dtype.kind == "c":
+        return np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}")
+    if dtype.kind in "bmM" or (dtype.kind, dtype.itemsize) == ("f", 2):
+        return np.dtype(f"i{dtype.itemsize}")
+    return dtype
+
+
+def checksum(array: np.ndarray) -> int:
+    """CRC-32 of an array's bytes."""
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def read_array(file: h5py.File, location: str, crc32: int) -> np.ndarray:
+    """A numeric variable, checked against its checksum."""
+    variable = file[location]
+    if variable.dtype.kind not in "iuf" or variable.nbytes > os.path.getsize(file.filename):
+        raise ValueError(f"{location} has the wrong type or size")
+    array = variable[...]
+    if checksum(array) != crc32:
+        raise ValueError(f"{location} does not match its checksum")
+    return array
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Puts arrays into an open file."""
+
+    file: h5netcdf.File
+    _taken: set[str] = field(default_factory=lambda: {f"/{OWN_GROUP}"})
+    _loose: list[str] = field(default_factory=list)
+
+    def group(self, path: tuple[str, ...], attrs: Mapping[Any, Any]) -> h5netcdf.Group:
+        """A group of its own, at or next to ``path``."""
+        location = "/" + "/".join(map(_escaped, path))
+        while location in self._taken:
+            location += "_"
+        self._taken.add(location)
+        group = self.file
+        for name in filter(None, location.split("/")):
+            group = group.groups[name] if name in group.groups else group.create_group(name)
+        group.attrs.update(_plain_attrs(attrs))
+        return group
+
+    def dimensions(self, group: h5netcdf.Group, sizes: Mapping[Any, int]) -> None:
+        """Declare dimensions, before the variables that use them. NetCDF has no empty ones."""
+        for dim, size in sizes.items():
+            if size:
+                group.dimensions[_escaped(dim)] = size
+
+    def variable(
+        self,
+        group: h5netcdf.Group,
+        name: Hashable,
+        dims: tuple[Hashable, ...],
+        array: np.ndarray,
+        attrs: Mapping[Any, Any],
+    ) -> str:
+        """Write real numbers, truth values, times or text, and return where they are."""
+        names, shown = tuple(map(_escaped, dims)), _plain_attrs(attrs)
+        if array.dtype.kind in "OUS":
+            text = np.array([_printable(str(item)) for item in array.flat], object).reshape(array.shape)
+            variable = group.create_variable(_escaped(name), names, h5py.string_dtype(), data=text)
+        else:
+            variable = group.create_variable(_escaped(name), names, data=array.view(plain_dtype(array.dtype)))
+        if array.dtype.kind == "b":
+            shown["dtype"] = "bool"
+        if array.dtype.kind in "mM" and (unit := _TIME_UNITS.get(np.datetime_data(array.dtype)[0])):
+            shown["units"] = unit + (" since 1970-01-01" if array.dtype.kind == "M" else "")
+        variable.attrs.update(shown)
+        # NetCDF renames a variable that shares its name with a dimension but is not its coordinate.
+        prefix = (
+            "_nc4_non_coord_" if _escaped(name) in group.dimensions and names[:1] != (_escaped(name),) else ""
+        )
+        return f"{group.name.rstrip('/')}/{prefix}{_escaped(name)}"
+
+    def loose(self, array: np.ndarray, name: str | None = None) -> str:
+        """Write a flat array of numbers that has no labels."""
+        groups = self.file.groups
+        group = groups[OWN_GROUP] if OWN_GROUP in groups else self.file.create_group(OWN_GROUP)
+        name = name or f"array_{len(self._loose)}"
+        self._loose.append(name)
+        self.dimensions(group, {f"{name}_size": array.size})
+        return self.variable(group, name, (f"{name}_size",), array, {})
+
+
+def _escaped(name: Hashable) -> str:
+    pattern = r"[/%\x00-\x1f\ud800-\udfff]|^\.|^(?=_nc4_)."
+    return re.sub(pattern, lambda match: f"%{ord(match[0]):02X}", str(name)) or "%"
+
+
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00\ud800-\udfff]", "\ufffd", text)
+
+
+def _plain_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """Those that NetCDF can show. The manifest has them all."""
+    shown: dict[str, Any] = {}
+    for key, value in attrs.items():
+        if not isinstance(key, str) or not re.fullmatch(r"[a-z]\w*", key) or key in _RESERVED:
+            continue
+        if isinstance(value, str) and not (key == "units" and "since" in value):
+            shown[key] = _printable(value)
+        elif isinstance(value, Real) and np.asarray(value).dtype.kind in "iuf":
+            shown[key] = value
+    return shown
