@@ -1,0 +1,205 @@
+"""Posteriors of one variable: model-averaged, or beside the prior at a null."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from scipy.integrate import cumulative_trapezoid
+
+from bmc_pymc.arrays.mixture import Mixture
+from bmc_pymc.arrays.smoothing import density_on_grid
+from bmc_pymc.draws import Draws
+from bmc_pymc.errors import BMCError
+from bmc_pymc.plots import style
+from bmc_pymc.results.averaging import Average
+from bmc_pymc.results.estimates import BayesFactor
+from bmc_pymc.results.tables import with_error
+
+type Curve = tuple[np.ndarray, np.ndarray]
+
+_MASSES_LABELLED = 5
+_CURVE_POINTS = 600
+
+
+def plot_average(
+    averaged: Average, name: str, *, log_scale: bool = False, label: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The model-averaged posterior of a scalar, as in Figure 1 of Vardanyan, Trotta & Silk (2011).
+
+    The curve's area is the probability outside the point masses, which stand against an axis of their own.
+    ``log_scale`` draws log10 of the size, solid for negative values and dotted for positive ones.
+    Point masses that lie off the axis (infinity, or 0 on the log scale) are drawn at its ends.
+    """
+    if not isinstance(averaged, Average):
+        raise BMCError(f"averaged is a {type(averaged).__name__}. Pass what bmc.average returns.")
+    mixture, attrs = averaged.mixture(name), averaged.variable(name).layout.attrs
+    own, ax = ax is None, style.axes(ax)
+    branches = {"negative": -1, "positive": 1} if log_scale else {"density": 0}
+    curves = {
+        key: curve for key, sign in branches.items() if (curve := _mixed_curve(mixture, sign)) is not None
+    }
+    entries = {
+        key: ax.plot(*curve, dashes, color=style.BLUE)[0]
+        for (key, curve), dashes in zip(curves.items(), "-:", strict=False)
+    }
+    _label(ax, name, attrs, label, log_scale)
+    ax.set_ylim(0, ax.get_ylim()[1] * 1.05)
+    ax.yaxis.set_visible(bool(curves))
+    if masses := mixture.point_masses():
+        twin = ax.twinx()
+        if own:
+            style.style_axes(twin)
+        entries |= _draw_masses(
+            twin, masses, log_scale, [end for grid, _ in curves.values() for end in grid[[0, -1]]]
+        )
+    if masses or log_scale:
+        style.legend(ax, entries, columns=3)
+    return ax
+
+
+def plot_savage_dickey(
+    tree: xr.DataTree,
+    bayes_factor: BayesFactor,
+    prior: Any = None,
+    *,
+    log_scale: bool = False,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The larger model's posterior, with the two densities at the null whose ratio is the Bayes factor.
+
+    ``prior`` is a frozen SciPy distribution; it is drawn too, and its support bounds the posterior's curve.
+    ``log_scale`` suits a log-uniform prior whose edge stands in for the null.
+    """
+    if not isinstance(bayes_factor, BayesFactor):
+        raise BMCError(
+            f"bayes_factor is a {type(bayes_factor).__name__}. Pass what bmc.savage_dickey returns."
+        )
+    if len(bayes_factor.null) != 1:
+        raise BMCError(
+            f"bayes_factor tests {list(bayes_factor.null)}. This plot takes one; use plot_contours for two."
+        )
+    ((name, null),) = bayes_factor.null.items()
+    draws = Draws(tree)
+    values, weights, bounds = _scalar_draws(draws, name, prior)
+    place, stretch = null, 1.0
+    if log_scale:
+        if not (values * np.sign(null) > 0).all():
+            raise BMCError(
+                f"log_scale=True needs the null, {null:g}, and all draws on one side of 0. Leave it out."
+            )
+        place, stretch = math.log10(abs(null)), abs(null) * math.log(10)
+        with np.errstate(divide="ignore"):
+            values, bounds = np.log10(abs(values)), np.sort(np.log10((bounds * np.sign(null)).clip(0)))
+
+    ax = style.axes(ax)
+    entries = {"posterior": ax.plot(*_curve(values, weights, *bounds), color=style.BLUE)[0]}
+    ax.axvline(place, color=style.GREY, lw=0.6, zorder=1)
+    at_null = {"posterior": bayes_factor.log_posterior_density, "prior": bayes_factor.log_prior_density}
+    for (which, log_density), marker, colour in zip(at_null.items(), "os", style.COLOURS, strict=False):
+        if math.isfinite(log_density):
+            height = math.exp(log_density) * stretch
+            (point,) = ax.plot(place, height, marker, ms=4, color=colour, clip_on=False, zorder=4)
+            entries[f"{which} at {style.number(null)}"] = point
+    if prior is not None and log_scale and np.isfinite(bounds).all():
+        ax.set_xlim(bounds + np.ptp(bounds) * np.array([-0.04, 0.04]))
+    ax.set(xlim=ax.get_xlim(), ylim=(0, ax.get_ylim()[1] * 1.15))
+    if prior is not None:
+        span = np.linspace(*np.clip(ax.get_xlim(), *bounds), _CURVE_POINTS)[1:-1]
+        density = (
+            prior.pdf(np.sign(null) * 10**span) * 10**span * math.log(10) if log_scale else prior.pdf(span)
+        )
+        entries["prior"] = ax.plot(span, density, "--", color=style.VERMILION)[0]
+    style.legend(ax, dict(sorted(entries.items())))
+    result = f"ln B₀₁ = {with_error(bayes_factor.log_b01, bayes_factor.error)}".replace("-", "−")
+    ax.text(0.97, 0.97, result, transform=ax.transAxes, ha="right", va="top", size=style.FONT_SIZE - 1)
+    _label(ax, name, draws.posterior[draws.locate(name)[0]].attrs, label, log_scale)
+    return ax
+
+
+def _curve(values: np.ndarray, weights: np.ndarray, lower: float = -np.inf, upper: float = np.inf) -> Curve:
+    """The extreme draws stand in for unknown bounds: an edge stays sharp, and a tail is unharmed."""
+    lower, upper = (
+        end if np.isfinite(end) else seen for end, seen in ((lower, values.min()), (upper, values.max()))
+    )
+    (grid,), density = density_on_grid(values[:, None], weights, lower=[lower], upper=[upper])
+    return grid, density
+
+
+def _mixed_curve(mixture: Mixture, sign: int) -> Curve | None:
+    """The sum of the models' curves, each with its own edges; given a ``sign``, against log10|x|."""
+    curves = []
+    for probability, part in zip(mixture.probabilities, mixture.components, strict=True):
+        keep = ~part.at_atoms & (part.weights > 0) & (sign * part.values > 0 if sign else True)
+        values = np.log10(np.abs(part.values[keep])) if sign else part.values[keep]
+        if len(values) >= 10 and np.ptp(values) > 0:
+            grid, density = _curve(values, part.weights[keep])
+            # A curve starts half a cell before its first point, so that models meet at a shared edge.
+            half = (grid[1] - grid[0]) / 2
+            curves.append(
+                (np.r_[grid[0] - half, grid, grid[-1] + half], probability * np.pad(density, 1, "edge"))
+            )
+    tallest = max((density.max() for _, density in curves), default=0)
+    visible = [grid[density > 2e-3 * tallest] for grid, density in curves]
+    if not tallest > 0:
+        return None
+    seen = np.concatenate(visible)
+    edges = np.linspace(seen.min(), seen.max(), _CURVE_POINTS)
+    # Averages over cells, so that a model narrower than a cell keeps its area.
+    mass = np.zeros(len(edges))
+    for grid, density in curves:
+        mass += np.interp(edges, grid, cumulative_trapezoid(density, grid, initial=0))
+    # The models' edges differ a little, so the outermost cells are only partly filled.
+    return (edges[2:-1] + edges[1:-2]) / 2, (np.diff(mass) / np.diff(edges))[1:-1]
+
+
+def _draw_masses(
+    ax: Axes, masses: dict[float, float], log_scale: bool, curve_ends: list[float]
+) -> dict[str, Any]:
+    """Draw stems, and return their entries for the legend."""
+    values, heights = np.array(list(masses)), np.array(list(masses.values()))
+    with np.errstate(divide="ignore"):
+        places = np.log10(np.abs(values)) if log_scale else values
+    ends = [*places[np.isfinite(places)], *curve_ends] or [0.0]
+    low, high = min(ends), max(ends)
+    margin = 0.06 * (high - low) or 0.5
+    drawn = places.clip(low - 1.5 * margin, high + 1.5 * margin)
+    ax.set_xlim(min(low, drawn.min()) - margin, max(high, drawn.max()) + margin)
+    if np.isinf(places).any():
+        # No number may stand beneath a mass that is really off the axis.
+        ticks = ax.get_xticks()
+        ax.set_xticks(ticks[(ticks > low - margin / 2) & (ticks < high + margin / 2)])
+    ax.vlines(drawn, 0, heights, color=style.VERMILION, lw=1.2)
+    markers = {}
+    for marker, which in (("<", places == -np.inf), ("o", np.isfinite(places)), (">", places == np.inf)):
+        (line,) = ax.plot(drawn[which], heights[which], marker, ms=4, color=style.VERMILION)
+        markers |= dict.fromkeys(values[which], line)
+    ax.set_ylim(0, 1.05)
+    ax.set_ylabel("probability of point mass", color=style.VERMILION)
+    ax.grid(False)
+    named = [value for value in masses if len(masses) <= _MASSES_LABELLED or np.isinf(value)]
+    return {f"P({style.number(value)}) = {masses[value]:.3g}": markers[value] for value in named}
+
+
+def _label(ax: Axes, name: str, attrs: dict[Any, Any], label: str | None, log_scale: bool) -> None:
+    if log_scale:
+        units = f" / ({attrs['units']})" if label is None and attrs.get("units") else ""
+        symbol = style.variable_label(name, attrs | {"units": ""}, label)
+        style.label_axes(ax, x=f"log₁₀ |{symbol}{units}|", y="probability per decade")
+    else:
+        style.label_axes(ax, x=style.variable_label(name, attrs, label), y="probability density")
+
+
+def _scalar_draws(draws: Draws, name: str, prior: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The draws that have weight, their weights, and the prior's bounds."""
+    if prior is not None and not (hasattr(prior, "pdf") and hasattr(prior, "support")):
+        raise BMCError(f"prior={prior!r}: give a frozen SciPy distribution, such as scipy.stats.norm(0, 1).")
+    values, weights = draws[name][draws.weights > 0], draws.weights[draws.weights > 0]
+    if values.ndim != 1 or not np.isfinite(values).all() or values.min() == values.max():
+        raise BMCError(f"tree: {name!r} is not a finite scalar that varies. Pass the larger model's trace.")
+    bounds = np.array((-np.inf, np.inf) if prior is None else prior.support())
+    if values.min() < bounds[0] or values.max() > bounds[1]:
+        raise BMCError(f"prior covers {bounds}, but some draws of {name!r} lie outside. Pass its own prior.")
+    return values, weights, bounds
