@@ -15,15 +15,18 @@ type ColumnChoice = Mapping[str, Hashable | None]
 
 REDSHIFT_NAMES = ("z", "redshift", "zeff")
 ERROR_NAMES = ("sigma", "error", "err", "uncertainty", "unc", "sd", "std", "sig")
-_UNITS = re.compile(r"(?<=\w)\s*[(\[][^()\[\]]*[)\]]\s*$")
+# Only our own units are dropped from a name: "error (mmag)" must not pass for "error".
+_UNITS = re.compile(
+    r"(?<=[\w)])\s*[(\[](-?|mags?|magnitudes?|z|z ?= ?[\d.]+|km\W*s[^()\[\]]*mpc[^()\[\]]*)[)\]]"
+)
 _LOOKS_LIKE_ERROR = re.compile(r"err|sig|unc|stat|std|var(?!names)")
 _NUMBER_SPELLINGS = str.maketrans({"−": "-", ",": ".", "D": "e", "d": "e"})
 
 
 def key(name: Hashable) -> str:
     """A column's name without case, punctuation or a unit in brackets."""
-    text = _UNITS.sub("", str(name)).lower().replace("μ", "mu").replace("µ", "mu").replace("σ", "sigma")
-    return re.sub(r"[\W_]", "", text.replace("/", "over"))
+    text = _UNITS.sub("", str(name).lower()).replace("μ", "mu").replace("µ", "mu").replace("σ", "sigma")
+    return re.sub(r"[\W_]", "", text.replace("/", "over").replace("%", "percent"))
 
 
 def error_names(measured: str) -> set[str]:
@@ -91,12 +94,14 @@ class ColumnFinder:
         taken = self.positions.values()
         return [index for index, name in enumerate(self.keys) if name in names and index not in taken]
 
-    def find_sigma(self, measured: int) -> None:
-        """Find the error of a column. One that may be it, under a name we do not know, is asked about."""
+    def find_sigma(self, measured: int, *, also: Collection[str]) -> None:
+        """Find the error of a column, which may be named after it or after one of `also`.
+
+        A column that could be the error, under a name we do not know, is asked about.
+        """
         settled = "sigma" in self.positions
-        names = (
-            error_names(self.keys[measured]) | error_names("value") | error_names("m") | error_names("mag")
-        )
+        # "DM" is as often a distance as an error.
+        names = error_names(self.keys[measured]) | set().union(*map(error_names, also)) - {"dm"}
         if self.find("sigma", names) is None and not settled:
             doubtful = self.unused([name for name in self.keys if _LOOKS_LIKE_ERROR.search(name)])
             if doubtful:

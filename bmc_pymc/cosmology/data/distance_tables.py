@@ -50,7 +50,7 @@ def bao_from_table[T: GaussianData](
     """Build BAO data with `make` from a table; see `BAO.from_frame`."""
     finder = ColumnFinder(frame, columns, ("z", "value", "sigma", "quantity"))
     if not finder.positions:
-        finder.prefer(_cobaya_layout(frame))
+        finder.prefer(_cobaya_layout(finder))
     z = finder.numbers_at(finder.need("z", REDSHIFT_NAMES))
     rows = kept_rows(z, z_min, z_max)
     labels = _labels(finder, quantity, rows)
@@ -91,20 +91,19 @@ def _quantity_key(spelling: str) -> str:
     return re.sub(r"rdrag|rs", "rd", key(spelling))
 
 
-def _cobaya_layout(frame: pd.DataFrame) -> dict[str, int]:
+def _cobaya_layout(finder: ColumnFinder) -> dict[str, int]:
     """Cobaya's files have no header: z, the value, perhaps its error, and the quantity."""
-    width = frame.shape[1]
-    if (
-        width in (3, 4)
-        and list(frame.columns) == list(range(width))
-        and to_number(str(frame.iloc[0, -1])) is None
-    ):
+    width = len(finder.keys)
+    has_header = sum(name in BAO_NAMES for name in finder.keys) > 1
+    if width in (3, 4) and not has_header and to_number(str(finder.frame.iloc[0, -1])) is None:
         return {"z": 0, "value": 1, "quantity": width - 1} | ({"sigma": 2} if width == 4 else {})
     return {}
 
 
 def _labels(finder: ColumnFinder, quantity: str | None, rows: np.ndarray) -> list[str]:
     """Each row's quantity: from a column of labels, from the argument, or from the values' own heading."""
+    labelled = [index for index, cell in enumerate(finder.frame.iloc[0]) if standard_quantity(str(cell))]
+    finder.prefer({"quantity": labelled[0]} if len(labelled) == 1 else {})
     finder.find("quantity", _QUANTITY)
     if labels := finder.texts("quantity", rows):
         if quantity is not None:
@@ -138,7 +137,7 @@ def _values(
     like_inverse: Callable[[np.ndarray, np.ndarray], bool],
 ) -> tuple[np.ndarray, dict[str, Any]]:
     position = finder.need("value", names)
-    finder.find_sigma(position)
+    finder.find_sigma(position, also=names)
     with among(rows):
         value = vector("value", finder.numbers_at(position, rows))
 
@@ -181,6 +180,6 @@ def _check_scale(z: np.ndarray, labels: list[str], value: np.ndarray) -> None:
         if name and not 1 / LARGEST_DEPARTURE < value[row] / rough[name][row] < LARGEST_DEPARTURE:
             raise RowError.at(
                 row,
-                f"{label} is {value[row]:g}, where about {rough[name][row]:.2g} is expected at z = {z[row]:g}. "
+                f"{label} is {value[row]:g}, where {rough[name][row]:.2g} is typical at z = {z[row]:g}. "
                 "Check the label; divide a value in Mpc by the survey's fiducial sound horizon.",
             )

@@ -49,11 +49,14 @@ def read_supernovae(
     """
     file, table = _table(path, NAMES, columns, encoding)
     matrix = _matrix(covariance, table, encoding)
-    if overlaps is None and re.search(r"SCPUnion|Supernova Cosmology Project", file.name + table.preamble):
-        overlaps = (PUBLISHED_SUPERNOVAE,)
+    frame = table.frame
+    if re.search(r"SCPUnion|Supernova Cosmology Project", file.name + table.preamble):
+        overlaps = (PUBLISHED_SUPERNOVAE,) if overlaps is None else overlaps
+        # Union2.1 adds a fifth column, about the host galaxy.
+        frame = frame.iloc[:, :4] if columns is None and list(frame.columns) == [0, 1, 2, 3, 4] else frame
     with _naming(file, table, covariance):
         data = Supernovae.from_frame(
-            table.frame,
+            frame,
             columns,
             covariance=matrix,
             covariance_kind=covariance_kind,

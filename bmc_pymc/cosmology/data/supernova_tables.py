@@ -109,8 +109,8 @@ def _recognise(finder: ColumnFinder) -> Release:
 
 
 def _is_union(finder: ColumnFinder) -> bool:
-    """The Union files have no header: a name, z, μ, its error and, in Union2.1, a probability."""
-    if finder.positions or list(finder.frame.columns) not in ([0, 1, 2, 3], [0, 1, 2, 3, 4]):
+    """The Union files have no header: a name, z, μ and its error."""
+    if finder.positions or len(finder.keys) != 4 or NAMES.difference(_LABELS).intersection(finder.keys):
         return False
     name, z, modulus, sigma = (
         finder.frame.iloc[:200, :4].map(lambda cell: to_number(str(cell))).astype(float).T.values
@@ -131,7 +131,7 @@ def _find_columns(finder: ColumnFinder, release: Release) -> None:
     magnitude = finder.need("magnitude", _MAGNITUDES)
     if not was_named and finder.keys[magnitude] in ("mb", "m", "mag"):
         _refuse_unstandardised(finder)
-    finder.find_sigma(magnitude)
+    finder.find_sigma(magnitude, also=_MODULI if finder.keys[magnitude] in _MODULI else ("m", "mag", "mb"))
     labels = finder.unused(_LABELS)
     finder.prefer({"labels": labels[0] if labels else None})
 

@@ -29,9 +29,9 @@ _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, "
 _SEPARATORS = (";", "\t", "|", ",", None)
 # A spreadsheet's #N/A or #REF! is a missing cell, not the start of a comment.
 _COMMENT = re.compile(r'\s*"?(?:#(?!N/A|[A-Z/0]+[!?])|%|//)+')
-_NO_CONTENT = re.compile(r'[\s,;|"=:+\x1a-]*')
+_NO_CONTENT = re.compile(r'[\s,;|"`=:+\x1a-]*')
 _WORD = re.compile(r'"([^"]*)"|\[([^\[\]]*)\]|(\S+)')
-_UNIT = re.compile(r"|-+|mag\w*|mpc|none|unitless|dimensionless|[(\[].*[)\]]", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[]?(-*|m|mags?|magnitudes?|none|unitless|dimensionless)[)\]]?", re.IGNORECASE)
 
 
 class Line(NamedTuple):
@@ -152,9 +152,10 @@ def _header(
     for line in above[-SAMPLE_LINES:]:
         # NumPy writes whatever header it is given as a comment, so its separator may be another.
         for cells in (_split(line.text, mark) for mark in (separator, *_SEPARATORS)):
-            known = sum(key(cell) in names for cell in cells)
+            known = sum(name in names for name in set(map(key, cells)))
             fits = _fit_headings(cells, width) is not None
-            if not _shape(cells)[1] and (known >= 2 or (fits and known >= line.is_comment)):
+            could_name_all = fits and not line.is_comment and sum(map(bool, cells)) >= max(2, width - 1)
+            if not _shape(cells)[1] and (known >= 2 or could_name_all):
                 candidates.append((fits, min(known, 2), not line.is_comment, line.number, line, cells))
                 break
     if not candidates:
@@ -189,13 +190,18 @@ def _first_row(shapes: dict[int, tuple[int, int]], header: Line | None, width: i
     )
 
 
+def _is_units(cells: list[str]) -> bool:
+    """Whether a row under the header only confirms our units. Any other unit is refused as not a number."""
+    return all(_UNIT.fullmatch(cell) for cell in cells)
+
+
 def _rows(
     body: list[Line], separator: str | None, headings: list[str] | None, width: int
 ) -> dict[int, list[str]]:
     rows: dict[int, list[str]] = {}
     for line in body:
         cells = _split(line.text, separator)
-        if cells[:width] == headings or (not rows and all(_UNIT.fullmatch(cell) for cell in cells)):
+        if cells[:width] == headings or (not rows and _is_units(cells)):
             continue
         if len(cells) < width or any(cells[width:]):
             raise BMCError(
