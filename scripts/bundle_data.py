@@ -132,7 +132,8 @@ def flat_matrix(path: Path) -> np.ndarray:
 
 def write(name: str, arguments: dict[str, Any]) -> None:
     if len(arguments.get("covariance", ())) > LARGEST_MATRIX_AS_TEXT:
-        np.savez_compressed(FOLDER / f"{name}.npz", **pack_covariance(arguments.pop("covariance")))
+        packed = pack_covariance(arguments.pop("covariance"))
+        np.savez_compressed(FOLDER / f"{name}.npz", sigma=packed["sigma"], planes=packed["planes"])
     lines = [f'"{key}": {json.dumps(value, default=np.ndarray.tolist)}' for key, value in arguments.items()]
     (FOLDER / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
