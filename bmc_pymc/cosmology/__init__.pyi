@@ -1,3 +1,5 @@
+from .acceleration import acceleration_models as acceleration_models
+from .acceleration import unrestricted_model as unrestricted_model
 from .background import Background as Background
 from .dark_energy import DarkEnergy as DarkEnergy
 from .data import BAO as BAO
@@ -18,3 +20,6 @@ from .distributions import LogUniform as LogUniform
 from .factory import build_model as build_model
 from .factory import model_space as model_space
 from .likelihoods import add_likelihood as add_likelihood
+from .predictions import data_of as data_of
+from .predictions import predict as predict
+from .predictions import predict_data as predict_data

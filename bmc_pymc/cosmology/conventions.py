@@ -16,7 +16,7 @@ HUBBLE_DISTANCE = 2997.92458
 """c / (100 km/s/Mpc), in Mpc."""
 FIDUCIAL_H = 0.7
 """Sets the radiation and neutrino densities where H0 is not a parameter."""
-EISENSTEIN_HU_RATIO = 1.0262
+EISENSTEIN_HU_RATIO = 1.02527
 """Their sound horizon over CAMB's at ω_b = 0.0223, ω_bc = 0.142, for models that have neither density."""
 
 WMAP_PHOTONS = 2.469e-5

@@ -9,7 +9,6 @@ import pytensor.tensor as pt
 from pytensor.graph import ancestors, graph_replace
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
-from scipy import stats
 
 from bmc_pymc.cosmology.distributions import Marginal, as_prior
 from bmc_pymc.cosmology.fingerprints import fingerprint
@@ -113,15 +112,15 @@ class DarkEnergy:
     def _curves(
         self, priors: list[Marginal], *, seed: int, fixed: Mapping[str, float] | None = None
     ) -> Curves:
-        shares = stats.qmc.LatinHypercube(len(priors) + 1, rng=seed).random(DRAWS).T
+        rng = np.random.default_rng(seed)
         draws = [
-            np.full(DRAWS, fixed[name]) if fixed and name in fixed else prior.quantile(share)
-            for name, prior, share in zip(self.priors, priors, shares, strict=False)
+            np.full(DRAWS, fixed[name]) if fixed and name in fixed else prior.draw(rng, (DRAWS,))
+            for name, prior in zip(self.priors, priors, strict=True)
         ]
 
         def curves(x: np.ndarray) -> np.ndarray:
             # The spare column sets the number of rows for a law without parameters.
-            [values] = self._numeric(*draws, shares[-1], np.expm1(np.append(x, 0.0)))
+            [values] = self._numeric(*draws, np.zeros(DRAWS), np.expm1(np.append(x, 0.0)))
             with np.errstate(all="ignore"):
                 return values[:, :-1] / values[:, -1:] if self.is_density else values[:, :-1]
 

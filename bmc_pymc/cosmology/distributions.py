@@ -77,6 +77,10 @@ class Marginal(Prior):
         """The map to the real line that samplers work on."""
         return None if self.bounds() == (None, None) else super().transform
 
+    def variable(self, *parents: TensorVariable) -> TensorVariable:
+        """A new random variable. Its bounds are its parameters, for printing and because Numba needs one."""
+        return super().variable(*(pt.constant(np.float64(end)) for end in (self.lower, self.upper)))
+
     def support_point(self, *parents: TensorVariable) -> Any:
         """The median."""
         return self.quantile(np.array([0.5]))[0]
@@ -236,7 +240,7 @@ class Given(Basic):
         with np.errstate(all="ignore"):
             found = numpy_function([], [ends, centre, *simplify([self.logp(centre)])])()
         (self.lower, self.upper), self.centre = sorted(map(float, found[0])), float(found[1])
-        if not found[2] > -np.inf and not self.lower < self.centre < self.upper or np.isnan(found[2]):
+        if (not found[2] > -np.inf and not self.lower < self.centre < self.upper) or np.isnan(found[2]):
             raise BMCError(f"The prior of {name} has no density. Check its parameters and their order.")
 
     def __repr__(self) -> str:
@@ -245,6 +249,14 @@ class Given(Basic):
     def variable(self, *parents: TensorVariable) -> TensorVariable:
         """A copy of the user's variable, with its own random state."""
         return change_dist_size(self._rv, ())
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parents: np.ndarray) -> np.ndarray:
+        """Independent draws."""
+        if not self.proper:
+            raise BMCError(
+                f"The prior of {self._name} is improper, so a law cannot be checked over it. Bound it."
+            )
+        return pm.draw(change_dist_size(self._rv, shape), random_seed=rng, mode="FAST_COMPILE")
 
     def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
         """The log density."""
@@ -258,8 +270,8 @@ class Given(Basic):
         except NotImplementedError:
             pass
         raise BMCError(
-            f"The prior of {self._name}, {self!r}, has no cumulative distribution, which is needed to cut it "
-            "or to check a law over it. Give a proper prior that has one, such as (low, high) or a Normal."
+            f"The prior of {self._name}, {self!r}, has no cumulative distribution, which is needed to cut it. "
+            "Give a proper prior that has one, such as (low, high) or a Normal."
         )
 
     @cached_property

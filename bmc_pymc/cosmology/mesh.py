@@ -76,16 +76,12 @@ class Mesh:
         edges, widths = np.array(self.edges), np.diff(self.edges)
         columns = [np.pad(legendre.leg2poly(c), (0, order))[:order] for c in _running_mean(order).T]
         coefficients = values.reshape((len(widths), order)) @ np.array(columns)
-        # A panel's integral is masked, not multiplied by 0, so that a NaN does not reach lower redshifts.
-        earlier = np.tri(len(widths), k=-1, dtype=bool)
-        starts = pt.switch(earlier, coefficients.sum(axis=1) * widths, 0.0).sum(axis=1)
+        starts = pt.concatenate([np.zeros(1), pt.cumsum(coefficients[:-1].sum(axis=1) * widths[:-1])])
         panel = pt.gt(x[:, None], edges[1:-1]).sum(axis=1)
         reach = x - pt.constant(edges)[panel]
         local = 2 * reach / pt.constant(widths)[panel] - 1
         own = coefficients[panel]
-        mean = own[:, -1]
-        for power in reversed(range(order - 1)):
-            mean = mean * local + own[:, power]
+        mean = own[:, 0] + (own[:, 1:] * local[:, None] ** np.arange(1.0, order)).sum(axis=1)
         return starts[panel] + reach * mean
 
 

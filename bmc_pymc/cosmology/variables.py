@@ -1,10 +1,12 @@
 """Random variables whose density and draws come from a `Law`: the bridge from this package to PyMC."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from types import MethodType
 from typing import Any
 
+import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -12,6 +14,8 @@ from pymc.distributions.distribution import _support_point
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
 from pymc.printing import str_for_dist
+from pytensor.graph import Apply
+from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
@@ -106,6 +110,26 @@ def _prior_transform(op: PriorRV, rv: TensorVariable) -> object:
 @_support_point.register(PriorRV)
 def _prior_point(op: PriorRV, rv: TensorVariable, *inputs: Any) -> TensorVariable:
     return pt.full(rv.shape, op.law.support_point(*inputs[2:]))
+
+
+@numba_core_rv_funcify.register(LawRV)
+def _numba_draw(op: LawRV, node: Apply) -> Callable[..., Any]:
+    """Draw through NumPy on purpose. PyTensor would fall back to the same, but with a warning."""
+    if not op.ndims_params:
+        raise NotImplementedError("PyTensor's Numba loop needs a parameter")
+    law, result = op.law, numba.float64[:] if op.ndim_supp else numba.float64
+
+    def draw(seed: int, parameters: tuple[Any, ...]) -> Any:
+        return np.asarray(law.draw(np.random.default_rng(seed), (), *parameters))[()]
+
+    @numba.njit
+    def core(rng: np.random.Generator, *parameters: Any) -> Any:
+        seed = rng.integers(0, 2**62)
+        with numba.objmode(value=result):
+            value = draw(seed, parameters)
+        return value
+
+    return core
 
 
 def register(name: str, rv: TensorVariable, model: pm.Model, *, observed: Any = None) -> TensorVariable:

@@ -1,0 +1,220 @@
+"""Is the expansion accelerating? The models of Mortlock's "Bayesian model comparison in cosmology"."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from bmc_pymc.arguments import check_positive
+from bmc_pymc.cosmology.dark_energy import CONSTANT_W
+from bmc_pymc.cosmology.data import Data, resolve
+from bmc_pymc.cosmology.distributions import Prior
+from bmc_pymc.cosmology.factory import declare
+from bmc_pymc.cosmology.likelihoods import Likelihood, prepare
+from bmc_pymc.cosmology.priors import COMMON, common_parameters
+from bmc_pymc.cosmology.universes import Recipe, Universe
+from bmc_pymc.errors import BMCError, ImproperError
+from bmc_pymc.models.batching import BatchedFunction, simplify
+from bmc_pymc.models.protocol import Description, describe
+
+OMEGA_MAX_RANGE = (1e-6, 1e6)
+
+
+def _loitering(Om0: TensorVariable) -> TensorVariable:
+    """1 + z at which a universe on the Big Bang boundary stands still: the root t > 1 of t³ − 3t + 2 = 2/Ω_m."""
+    r = 1 / pt.sqrt(2 * pt.maximum(Om0, 1e-100))
+    # Both closed forms have an infinite slope in r at r = 1, although t is smooth there.
+    below = 2 * pt.cos(2 / 3 * pt.arccos(pt.minimum(r, 1 - 1e-7)))
+    above = 2 * pt.cosh(2 / 3 * pt.arccosh(pt.maximum(r, 1 + 1e-7)))
+    return pt.switch(pt.abs(r - 1) < 1e-6, 2 + 8 / 9 * (r - 1), pt.switch(r < 1, below, above))
+
+
+def big_bang_limit(Om0: TensorVariable) -> TensorVariable:
+    """The largest Ω_Λ for which a universe of matter, curvature and Λ began in a Big Bang."""
+    return pt.maximum(Om0, 1e-100) / 2 * _loitering(Om0) ** 3
+
+
+def accelerating_area(omega_max: TensorVariable) -> TensorVariable:
+    """The area of 0 ≤ Ω_m ≤ Ω_max, Ω_m / 2 < Ω_Λ ≤ min(Ω_max, Big Bang limit).
+
+    Along the limit, with s = 1 / (1 + z_loitering), Ω_Λ = 1 / ((1 − s)² (1 + 2s)) and Ω_m = 2 s³ Ω_Λ.
+    """
+    crossing = 0.5 + pt.sin(pt.arcsin(1 - 2 / pt.maximum(omega_max, 1.0)) / 3)
+    s = pt.switch(omega_max > 1, pt.minimum(crossing, 1 / _loitering(omega_max)), 0.0)
+    u, v = 1 / (1 - s), 1 / (1 + 2 * s)
+    under_limit = (
+        4 / 81 * pt.log(v / u)
+        + (1 - v) * 8 / 243
+        + (1 - v**2) * 2 / 81
+        + (1 - u) * 22 / 243
+        + (1 - u**2) * 2 / 27
+        + (1 - u**3) * 2 / 27
+        - (1 - u**4) / 9
+    )
+    return under_limit + (omega_max - 2 * s**3 * u**2 * v) * omega_max - omega_max**2 / 4
+
+
+def _ceiling(Om0: TensorVariable, *omega_max: TensorVariable) -> TensorVariable:
+    return pt.minimum(big_bang_limit(Om0), *omega_max) if omega_max else big_bang_limit(Om0)
+
+
+class _Improper(Prior):
+    proper = False
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parents: np.ndarray) -> np.ndarray:
+        raise ImproperError(
+            "A prior without bounds cannot be drawn from. Use acceleration_models(omega_max=...)."
+        )
+
+
+class FlatMatter(_Improper):
+    """A density of 1 for Om0 ≥ 0."""
+
+    key = "Om0 >= 0"
+
+    def bounds(self, *parents: TensorVariable) -> tuple[Any, Any]:
+        """From 0 up."""
+        return np.float64(0), None
+
+    def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
+        """The log density."""
+        return pt.switch(value >= 0, pt.zeros_like(value), -np.inf)
+
+
+class FlatLambda(_Improper):
+    """A density of 1 for Ode0 below the Big Bang limit."""
+
+    key = "Ode0 <= limit"
+    parents = ("Om0",)
+
+    def bounds(self, *parents: TensorVariable) -> tuple[Any, Any]:
+        """Up to the limit."""
+        return None, big_bang_limit(*parents)
+
+    def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
+        """The log density."""
+        return pt.switch(value <= big_bang_limit(*parents), pt.zeros_like(value), -np.inf)
+
+
+class AcceleratingMatter(FlatMatter):
+    """The marginal of Om0 under a density of 1 on the whole accelerating region."""
+
+    def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
+        """The log of the region's height."""
+        return pt.switch(value >= 0, pt.log(_ceiling(value) - value / 2), -np.inf)
+
+
+class BoundedAcceleratingMatter(Prior):
+    """The marginal of Om0 under a uniform prior on the accelerating region up to omega_max."""
+
+    key = "Om0 <= omega_max"
+    parents = ("omega_max",)
+
+    def bounds(self, *parents: TensorVariable) -> tuple[Any, Any]:
+        """From 0 to omega_max."""
+        return np.float64(0), parents[0]
+
+    def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
+        """The log of the region's height over its area."""
+        [omega_max] = parents
+        density = (_ceiling(value, omega_max) - value / 2) / accelerating_area(omega_max)
+        return pt.switch((value >= 0) & (value <= omega_max), pt.log(density), -np.inf)
+
+    @cached_property
+    def _limit(self) -> BatchedFunction:
+        Om0 = pt.dscalar("Om0")
+        return BatchedFunction([Om0], [], simplify([big_bang_limit(Om0)]))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parents: np.ndarray) -> np.ndarray:
+        """Independent draws, by rejection under the region's greatest height."""
+        omega_max = np.broadcast_to(parents[0], shape).ravel()
+        for value in np.unique(omega_max):
+            _check_omega_max(float(value))
+        tallest = np.minimum(omega_max, self._limit(omega_max)[0] - omega_max / 2)
+        draws, waiting = np.empty(len(omega_max)), np.arange(len(omega_max))
+        while len(waiting):
+            draws[waiting] = trial = omega_max[waiting] * rng.random(len(waiting))
+            height = np.minimum(omega_max[waiting], self._limit(trial)[0]) - trial / 2
+            waiting = waiting[tallest[waiting] * rng.random(len(waiting)) > height]
+        return draws.reshape(shape)
+
+
+def acceleration_models(
+    data: Data, *, omega_max: float | None = None, allow_overlap: bool = False
+) -> dict[str, pm.Model]:
+    """A "matter_only" universe (Ode0 = 0) and an "accelerating" one, both without radiation.
+
+    Priors are uniform: on 0 ≤ Om0 ≤ ``omega_max``, and for the accelerating model on that range with
+    Om0 / 2 < Ode0 ≤ min(``omega_max``, Big Bang limit). Both models hold ``omega_max`` as ``pm.Data`` of that
+    name. Without it the priors are improper, and the models can be compared only by `two_step`.
+    """
+    bound = None if omega_max is None else _check_omega_max(omega_max)
+    universe, likelihood = _equations(data, allow_overlap)
+    with pm.Model(model=None) as matter_only:
+        if bound is None:
+            declare({"Om0": FlatMatter()}, matter_only)
+        else:
+            pm.Uniform("Om0", np.float64(0), pm.Data("omega_max", bound))
+        _finish(matter_only, universe, likelihood, {"Ode0": 0.0}, ("decelerating",))
+    with pm.Model(model=None) as accelerating:
+        caps = () if bound is None else (pm.Data("omega_max", bound),)
+        prior = AcceleratingMatter() if bound is None else BoundedAcceleratingMatter()
+        [Om0] = declare({"Om0": prior}, accelerating).values()
+        pm.Uniform("Ode0", Om0 / 2, _ceiling(Om0, *caps))
+        _finish(accelerating, universe, likelihood, {}, ("accelerating",))
+    return {"matter_only": matter_only, "accelerating": accelerating}
+
+
+def unrestricted_model(data: Data, *, allow_overlap: bool = False) -> pm.Model:
+    """Matter, curvature and Λ under a flat, improper prior: any Om0 ≥ 0 and any Ode0 with a Big Bang.
+
+    Its posterior fraction with ``q0`` < 0 is the usual, and misleading, "probability of acceleration".
+    """
+    universe, likelihood = _equations(data, allow_overlap)
+    with pm.Model(model=None) as model:
+        declare({"Om0": FlatMatter(), "Ode0": FlatLambda()}, model)
+        _finish(model, universe, likelihood, {}, ())
+    return model
+
+
+def _check_omega_max(omega_max: float) -> float:
+    low, high = OMEGA_MAX_RANGE
+    if not low <= check_positive("omega_max", omega_max) <= high:
+        raise BMCError(
+            f"omega_max={omega_max!r}: give a number from {low:g} to {high:g}, or None for no bound."
+        )
+    return float(omega_max)
+
+
+def _equations(data: Data, allow_overlap: bool) -> tuple[Universe, Likelihood]:
+    parts = resolve(data, allow_overlap=allow_overlap)
+    common = common_parameters(parts)
+    if "omega_b" in common:
+        raise BMCError(
+            f"data={[part.name for part in parts]} reach the early universe, and these models have no "
+            "radiation. Leave out the CMB and BBN, or use model_space."
+        )
+    return Universe(common=common, radiation="none"), prepare(parts, graded=True)
+
+
+def _finish(
+    model: pm.Model,
+    universe: Universe,
+    likelihood: Likelihood,
+    fixed: Mapping[str, float],
+    groups: tuple[str, ...],
+) -> None:
+    others = declare({name: COMMON[name] for name in universe.common if name != "Om0"}, model)
+    Om0, Ode0 = model["Om0"], fixed["Ode0"] if fixed else model["Ode0"]
+    Ok0 = pm.Deterministic("Ok0", 1 - Om0 - Ode0)
+    pm.Deterministic("q0", Om0 / 2 - Ode0)
+    background = universe.background({"Om0": Om0, "Ok0": Ok0, **CONSTANT_W, **others})
+    likelihood.observe(likelihood.expand(background), model)
+    fixed = {**fixed, **CONSTANT_W}
+    model.bmc_recipe = Recipe(universe=universe, likelihood=likelihood, fixed=fixed)
+    names = tuple(term.data.name for term in likelihood.terms)
+    describe(model, Description(fixed=fixed, groups=groups, data_names=names))
