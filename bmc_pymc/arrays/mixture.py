@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from bmc_pymc.arrays.diagnostics import RELIABLE_PARETO_K, pareto_k
+from bmc_pymc.arrays.diagnostics import RELIABLE_PARETO_K
 from bmc_pymc.errors import UnreliableEstimateError
 
 _TAIL_DRAWS = 5
@@ -79,15 +79,15 @@ class Mixture:
             )
         return value
 
-    def quantile_error(self, level: float) -> float:
-        """The rms change in the quantile under the error of the distribution function (Woodruff 1952)."""
+    def quantile_and_error(self, level: float) -> tuple[float, float]:
+        """The quantile, and its rms change under the error of the distribution function (Woodruff 1952)."""
         value = self.quantile(level)
         down = up = self._expectation(lambda x: x <= value)[1]
         if np.count_nonzero(self._pooled[0] == value) > 1 or any(len(p.values) == 1 for p in self.components):
             down = self._expectation(lambda x: x < value)[1]
         steps = ndtri((np.arange(40) + 0.5) / 40)
         moved = self._invert(level + steps / steps.std() * np.where(steps < 0, down, up))
-        return float(np.hypot.reduce(moved[moved != value] - value, initial=0.0) / np.sqrt(len(steps)))
+        return value, float(np.hypot.reduce(moved[moved != value] - value, initial=0.0) / np.sqrt(len(steps)))
 
     def probability(self, holds: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
         """The probability of a condition, and its error, which is at least the weight of one draw."""
@@ -155,7 +155,7 @@ class Mixture:
             terms.append(part.weights * (values - shift))
         variances = self.probabilities**2 * [term @ term for term in terms]
         # Autocorrelation is the slow part, and cannot matter for a model with so small a share.
-        for index in np.flatnonzero(variances > 1e-6 * variances.sum()):
+        for index in np.flatnonzero(variances > 1e-6 * variances.sum()).tolist():
             variances[index] = self.probabilities[index] ** 2 * self.components[index].variance_of_sum(
                 terms[index]
             )
@@ -170,4 +170,6 @@ def _has_no_mean(part: Component, variance: float) -> bool:
     distances = distances[distances > 0]
     if len(distances) < 100 or distances.max() < 50 * np.median(distances):
         return False
-    return pareto_k(np.log(distances)) > RELIABLE_PARETO_K
+    # Hill's estimate: the tail's logarithms are exponential, with the index as their mean.
+    tail = np.log(np.sort(distances)[-int(2 * np.sqrt(len(distances))) :])
+    return bool(tail[1:].mean() - tail[0] > RELIABLE_PARETO_K)

@@ -7,7 +7,7 @@ from scipy.ndimage import correlate1d
 
 
 def density_on_grid(
-    points: np.ndarray, weights: np.ndarray, *, lower: Sequence[float], upper: Sequence[float]
+    points: np.ndarray, weights: np.ndarray, *, lower: np.ndarray, upper: np.ndarray
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each axis's grid and the density on it, for ``points`` (n, d) that vary along every axis.
 
@@ -40,7 +40,8 @@ def _axis(
     # The narrowest two fifths of the mass set the width, so that separate modes stay apart.
     width = factor * min((marks[8:] - marks[:-8]).min(), 2.5 * (marks[4:] - marks[:-4]).min())
     width = width or factor * np.ptp(values) / 4
-    first, last = max(marks[0], marks[1] - 40 * width), min(marks[-1], marks[-2] + 40 * width)
+    reach = 2 * (marks[-2] - marks[1])
+    first, last = max(marks[0], marks[1] - reach), min(marks[-1], marks[-2] + reach)
     return max(lower, first - 3 * width), min(upper, last + 3 * width), width
 
 

@@ -12,9 +12,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePath, PurePosixPath
-from typing import Any
+from typing import Any, cast
 
-import h5py
+import h5py  # type: ignore[import-untyped]
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -35,7 +35,7 @@ def result_classes() -> dict[str, type]:
     for module in pkgutil.walk_packages(results.__path__, f"{results.__name__}."):
         for name, value in vars(importlib.import_module(module.name)).items():
             own = isinstance(value, type) and value.__module__ == module.name and not name.startswith("_")
-            if own and dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
+            if own and getattr(getattr(value, "__dataclass_params__", None), "frozen", False):
                 classes[name] = value
     return classes
 
@@ -93,7 +93,7 @@ class Encoder:
             case PurePath():
                 return str(value)
             case _ if result_classes().get(type(value).__name__) is type(value):
-                names = [item.name for item in dataclasses.fields(value) if item.init]
+                names = [item.name for item in dataclasses.fields(cast(Any, value)) if item.init]
                 fields = {name: self.encode(getattr(value, name), (*path, name)) for name in names}
                 return {"type": "result", "class": type(value).__name__, "fields": fields}
         raise BMCError(

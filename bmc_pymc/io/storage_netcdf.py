@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
-import h5netcdf
-import h5py
+import h5netcdf  # type: ignore[import-untyped]
+import h5py  # type: ignore[import-untyped]
 import numpy as np
 
 OWN_GROUP = "bmc_pymc"

@@ -50,4 +50,6 @@ def plot_bayes_factors(comparison: Comparison, *, ax: Axes | None = None) -> Axe
         x=f"ln B against {style.shortened(comparison.reference)}",
         y="model" if count == len(table) else f"the best {len(table)} of {count:,} models",
     )
+    # Long names push the axes to the right, and a centred label off the figure.
+    ax.xaxis.label.set(x=1, ha="right")
     return ax

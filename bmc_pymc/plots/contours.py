@@ -49,7 +49,8 @@ def plot_contours(
     if not isinstance(result, Average):
         raise BMCError(f"result is a {type(result).__name__}. Pass a trace, or what bmc.average returns.")
     pieces = _pieces(result, x, y)
-    ax, entries = style.axes(ax, height=3.0), {}
+    ax = style.axes(ax, height=3.0)
+    entries: dict[str, Any] = {}
     if (spread := pieces.pop((None, None), None)) is not None and len(spread[1]) >= 20:
         of = f" of the other {spread[1].sum():.3g}" if pieces else ""
         entries |= {

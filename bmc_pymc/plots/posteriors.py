@@ -107,7 +107,8 @@ def plot_savage_dickey(
         ax.set_xlim(bounds + np.ptp(bounds) * np.array([-0.04, 0.04]))
     ax.set(xlim=ax.get_xlim(), ylim=(0, ax.get_ylim()[1] * 1.15))
     if prior is not None:
-        span = np.linspace(*np.clip(ax.get_xlim(), *bounds), _CURVE_POINTS)[1:-1]
+        left, right = np.clip(ax.get_xlim(), *bounds)
+        span = np.linspace(left, right, _CURVE_POINTS)[1:-1]
         density = (
             prior.pdf(np.sign(null) * 10**span) * 10**span * math.log(10) if log_scale else prior.pdf(span)
         )
@@ -124,7 +125,9 @@ def _curve(values: np.ndarray, weights: np.ndarray, lower: float = -np.inf, uppe
     lower, upper = (
         end if np.isfinite(end) else seen for end, seen in ((lower, values.min()), (upper, values.max()))
     )
-    (grid,), density = density_on_grid(values[:, None], weights, lower=[lower], upper=[upper])
+    (grid,), density = density_on_grid(
+        values[:, None], weights, lower=np.array([lower]), upper=np.array([upper])
+    )
     return grid, density
 
 
@@ -141,16 +144,18 @@ def _mixed_curve(mixture: Mixture, sign: int) -> Curve | None:
             curves.append(
                 (np.r_[grid[0] - half, grid, grid[-1] + half], probability * np.pad(density, 1, "edge"))
             )
-    tallest = max((density.max() for _, density in curves), default=0)
-    visible = [grid[density > 2e-3 * tallest] for grid, density in curves]
-    if not tallest > 0:
+    if not any(density.any() for _, density in curves):
         return None
-    seen = np.concatenate(visible)
-    edges = np.linspace(seen.min(), seen.max(), _CURVE_POINTS)
+    cumulatives = [(grid, cumulative_trapezoid(density, grid, initial=0)) for grid, density in curves]
+    ends = np.quantile(
+        np.concatenate([grid for grid, _ in cumulatives]),
+        [2e-4, 1 - 2e-4],
+        weights=np.concatenate([np.gradient(cumulative) for _, cumulative in cumulatives]),
+        method="inverted_cdf",
+    )
     # Averages over cells, so that a model narrower than a cell keeps its area.
-    mass = np.zeros(len(edges))
-    for grid, density in curves:
-        mass += np.interp(edges, grid, cumulative_trapezoid(density, grid, initial=0))
+    edges = np.linspace(ends[0], ends[1], _CURVE_POINTS)
+    mass = np.sum([np.interp(edges, *cumulative) for cumulative in cumulatives], axis=0)
     # The models' edges differ a little, so the outermost cells are only partly filled.
     return (edges[2:-1] + edges[1:-2]) / 2, (np.diff(mass) / np.diff(edges))[1:-1]
 
@@ -172,7 +177,7 @@ def _draw_masses(
         ticks = ax.get_xticks()
         ax.set_xticks(ticks[(ticks > low - margin / 2) & (ticks < high + margin / 2)])
     ax.vlines(drawn, 0, heights, color=style.VERMILION, lw=1.2)
-    markers = {}
+    markers: dict[float, Any] = {}
     for marker, which in (("<", places == -np.inf), ("o", np.isfinite(places)), (">", places == np.inf)):
         (line,) = ax.plot(drawn[which], heights[which], marker, ms=4, color=style.VERMILION)
         markers |= dict.fromkeys(values[which], line)

@@ -116,7 +116,8 @@ class Average:
 
     def quantile_error(self, name: str, prob: float) -> Value:
         """The error of `quantile`: 0 well inside a point mass, and inf on the brink of one at infinity."""
-        return self._each(name, partial(Mixture.quantile_error, level=check_probability("prob", prob)))
+        level = check_probability("prob", prob)
+        return self._each(name, lambda mixture: mixture.quantile_and_error(level)[1])
 
     def interval(self, name: str, prob: float = 0.95) -> tuple[Value, Value]:
         """The equal-tailed interval that holds at least ``prob``."""
@@ -254,12 +255,12 @@ def _range(above: float | None, below: float | None, inclusive: bool) -> Callabl
     if not ends or not all(isinstance(end, Real) and end == end for end in ends) or ends[0] > ends[-1]:
         raise BMCError(f"above={above!r}, below={below!r}: give one number, or two with above <= below.")
     before = np.less_equal if inclusive else np.less
-    return lambda x: (above is None or before(above, x)) & (below is None or before(x, below))
+    return lambda x: np.logical_and(above is None or before(above, x), below is None or before(x, below))
 
 
 def _summarise(mixture: Mixture, prob: float) -> list[float | str]:
     masses, notes = mixture.point_masses(), []
-    ends = [(mixture.quantile(level), mixture.quantile_error(level)) for level in _tails(prob)]
+    ends = [mixture.quantile_and_error(level) for level in _tails(prob)]
     if ends[0][0] == ends[1][0] and ends[0][0] in masses:
         notes.append(f"the {100 * prob:g}% interval lies inside the point mass at {ends[0][0]:g}")
     elif masses:

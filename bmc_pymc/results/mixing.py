@@ -65,6 +65,8 @@ def mixed_tree(
     """One chain of draws, taken from the models by systematic resampling and then shuffled."""
     size = max((trace.size for trace in traces.values()), default=4000) if draws is None else draws
     size = check_count("draws", size, maximum=MAX_VALUES // (1 + sum(v.layout.size for v in variables)))
+    if slashed := [variable.name for variable in variables if "/" in variable.name]:
+        raise BMCError(f"A DataTree cannot hold the names {slashed}. Rename them, or choose var_names=.")
     rng = np.random.default_rng(seed_sequence(0 if random_seed is None else random_seed))
 
     def pick(shares: np.ndarray, count: int) -> np.ndarray:
@@ -73,7 +75,7 @@ def mixed_tree(
 
     owners = pick(weights.to_numpy(), size)
     rows = {
-        model: pick(traces[model].weights if model in traces else np.ones(1), count)
+        model: pick(traces[model].weights if model in traces else np.ones(1), int(count))
         for model, count in zip(weights.index, np.bincount(owners, minlength=len(weights)), strict=True)
         if count
     }

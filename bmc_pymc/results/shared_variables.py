@@ -236,7 +236,9 @@ def _columns(model: str, array: xr.DataArray, layout: xr.DataArray, free: np.nda
         raise BMCError(f"{where} is not a number for each draw, so it cannot be averaged.")
     units = {array.attrs.get("units"), layout.attrs.get("units")} - {None}
     if len(units) > 1:
-        raise BMCError(f"{where} is in other units than elsewhere: {sorted(units)}. Convert it first.")
+        raise BMCError(
+            f"{where} is in other units than elsewhere: {sorted(map(str, units))}. Convert it first."
+        )
     dims = [dim for dim in array.dims if dim not in _SAMPLE_DIMS]
     own = [array[dim].to_numpy() for dim in dims]
     wanted = [layout[dim].to_numpy() for dim in layout.dims]
