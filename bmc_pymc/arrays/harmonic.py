@@ -14,13 +14,13 @@ import numpy as np
 from scipy import special, stats
 
 from bmc_pymc.arrays.diagnostics import RELIABLE_PARETO_K, autocorrelation_time, pareto_k
-from bmc_pymc.arrays.edges import hull_faces, representative_rows
+from bmc_pymc.arrays.edges import hull_faces, nearest_face, representative_rows
 from bmc_pymc.arrays.flow import Flow
 from bmc_pymc.arrays.flow_fit import fit_flow
 from bmc_pymc.errors import UnreliableEstimateError
 
 _FOLDS = 5
-"""Each fold's φ is fitted to the next two. No two folds then serve each other, which would tie their errors."""
+"""Each fold's φ is fitted to the next two. Two folds that served each other would have tied errors."""
 _BALL_MASSES = (0.3, 0.6, 0.8, 0.95)
 _VOLUME_DRAWS = 30_000
 _MOST_FACES = 300
@@ -45,30 +45,36 @@ class HarmonicMean:
 
 @dataclass(frozen=True, kw_only=True)
 class _Hull:
-    """A box, less what lies beyond some faces of the draws' two-dimensional projections."""
+    """A box, less what lies beyond those faces of the draws' hull that come nearest to its centre."""
 
     low: np.ndarray
     high: np.ndarray
-    faces: list[tuple[int, int, np.ndarray, float]]
+    normals: np.ndarray
+    offsets: np.ndarray
 
     @classmethod
-    def around(cls, points: np.ndarray) -> "_Hull":
-        centre, faces, distances = points.mean(axis=0), [], []
-        for i, j in combinations(range(points.shape[1]), 2):
-            for normal, offset in zip(*hull_faces(points[:, [i, j]]), strict=True):
-                # Past three standard deviations there is next to nothing to cut.
-                if (distance := offset - normal @ centre[[i, j]]) < 3:
-                    faces.append((i, j, normal, offset))
-                    distances.append(distance)
-        nearest = [faces[index] for index in np.argsort(distances)[:_MOST_FACES]]
-        return cls(low=points.min(axis=0), high=points.max(axis=0), faces=nearest)
+    def around(cls, points: np.ndarray, log_ratios: np.ndarray) -> "_Hull":
+        """Every 2-D projection is searched, and in more dimensions the side where the flow falls short."""
+        ndim = points.shape[1]
+        faces: list[tuple[np.ndarray, float]] = []
+        for pair in map(list, combinations(range(ndim), 2)):
+            normals, offsets = hull_faces(points[:, pair])
+            faces += zip(normals @ np.eye(ndim)[pair], offsets, strict=True)
+        if ndim > 2:
+            # A smooth fit tapers off towards a wall, where the true density does not.
+            at_wall = points[log_ratios <= np.quantile(log_ratios, 0.05)].mean(axis=0)
+            faces += [face for start in (None, at_wall) if (face := nearest_face(points, start))]
+        normals = np.array([normal for normal, _ in faces]).reshape(-1, ndim)
+        offsets = np.array([offset for _, offset in faces])
+        spreads = np.sqrt(((normals @ np.atleast_2d(np.cov(points.T))) * normals).sum(axis=1))
+        nearest = np.argsort((offsets - normals @ points.mean(axis=0)) / spreads)[:_MOST_FACES]
+        low, high = points.min(axis=0), points.max(axis=0)
+        return cls(low=low, high=high, normals=normals[nearest], offsets=offsets[nearest])
 
     def holds(self, points: np.ndarray) -> np.ndarray:
-        inside = ((points >= self.low) & (points <= self.high)).all(axis=1)
-        columns = np.ascontiguousarray(points.T)
-        for i, j, normal, offset in self.faces:
-            inside &= normal[0] * columns[i] + normal[1] * columns[j] <= offset
-        return inside
+        blocks = np.array_split(points, 1 + len(points) // 4000)
+        within = np.concatenate([(block @ self.normals.T <= self.offsets).all(axis=1) for block in blocks])
+        return within & ((points >= self.low) & (points <= self.high)).all(axis=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,18 +87,22 @@ class _Fold:
 
 
 def harmonic_mean(
-    choices: Sequence[Coordinates], weights: np.ndarray, *, independent: bool, rng: np.random.Generator
+    choices: Sequence[Coordinates],
+    weights: np.ndarray,
+    *,
+    independent: bool,
+    shrinkage: float,
+    rng: np.random.Generator,
 ) -> HarmonicMean:
     """Estimate ln Z in whichever coordinates suit each fold, or refuse.
 
-    The rows are Markov chains laid end to end, unless ``independent``.
+    The rows are Markov chains laid end to end, unless ``independent``. If they are a nested run's dead
+    points, in order, ``shrinkage`` is the mean fall in ln volume from one to the next, and otherwise 0.
     """
+    order = rng.permutation(len(weights)) if independent else np.arange(len(weights))
     if independent:
-        order = rng.permutation(len(weights))
-        choices, weights = (
-            [Coordinates(c.points[order], c.log_density[order]) for c in choices],
-            weights[order],
-        )
+        choices = [Coordinates(each.points[order], each.log_density[order]) for each in choices]
+    weights = weights[order]
     weights = weights / weights.sum()
     size = _effective_size(choices[0].points, weights, independent)
     membership = np.minimum((np.cumsum(weights) - weights / 2) * _FOLDS, _FOLDS - 1).astype(int)
@@ -109,7 +119,12 @@ def harmonic_mean(
     centred = shares - weights
     time = 1.0 if independent else max(1.0, autocorrelation_time(centred, 1))
     variance = centred @ centred * time + sum(fold.volume_variance for fold in folds) / _FOLDS**2
-    index = _check_tail(log_terms, weights, shares, variance)
+    # Each fall in volume is random, and its error rescales the weights of all the later rows.
+    variance += shrinkage**2 * np.square(np.cumsum(centred[np.argsort(order)])).sum()
+    in_tail = float(shares[shares > 10 * weights].sum())
+    index = _check_tail(log_terms, weights, in_tail, variance)
+    # Where φ is seen to overshoot the posterior, it also has mass that no draw has reached.
+    variance += (in_tail / 2) ** 2
     _check_balance(np.concatenate([fold.features for fold in folds]), shares, weights)
     return HarmonicMean(log_z=-log_mean, error=float(np.sqrt(variance)), pareto_k=index)
 
@@ -120,8 +135,8 @@ def _effective_size(points: np.ndarray, weights: np.ndarray, independent: bool) 
     size, needed = len(sample) / max(1.0, float(np.mean(times))), 100 + 10 * points.shape[1]
     if size < needed:
         raise UnreliableEstimateError(
-            f"The chain is worth about {size:.0f} independent draws, and ln Z in {points.shape[1]} dimensions "
-            f"needs {needed}. {_REMEDY}"
+            f"The chain is worth about {size:.0f} independent draws, and {points.shape[1]} dimensions "
+            f"need {needed}. {_REMEDY}"
         )
     return size
 
@@ -134,10 +149,11 @@ def _evaluate(
     rng: np.random.Generator,
 ) -> _Fold:
     fits = [(_fit(choice.points[training], size), choice) for choice in choices]
-    flow, choice = min(fits, key=lambda fit: _log_ratios(*fit, training)[1].var())
-    hull = _Hull.around(choice.points[training])
+    flow, choice = min(fits, key=lambda fit: _log_ratios(fit[0], fit[1], training)[1].var())
+    fitted, fitted_ratios = _log_ratios(flow, choice, training)
+    hull = _Hull.around(choice.points[training], fitted_ratios)
     ndim = choice.points.shape[1]
-    radius = _best_radius(*_log_ratios(flow, choice, training))
+    radius = _best_radius(fitted, fitted_ratios)
 
     z = rng.standard_normal((_VOLUME_DRAWS, ndim))
     z = z[np.square(z).sum(axis=1) < radius**2]
@@ -166,7 +182,7 @@ def _fit(points: np.ndarray, size: float) -> Flow:
         or np.linalg.eigvalsh(np.atleast_2d(np.corrcoef(points.T)))[0] < 1e-10
     ):
         raise UnreliableEstimateError(
-            "The draws do not fill the space of the parameters: one is constant, or a linear function of others. "
+            "One of the parameters is constant, or a linear function of others. "
             "Only sampled parameters may have a prior; derived ones must be marked so, or dropped."
         )
     return fit_flow(points, size)
@@ -196,15 +212,14 @@ def _features(z: np.ndarray) -> np.ndarray:
     return np.column_stack([z, squares, np.sqrt(squares.sum(axis=1))])
 
 
-def _check_tail(log_terms: np.ndarray, weights: np.ndarray, shares: np.ndarray, variance: float) -> float:
+def _check_tail(log_terms: np.ndarray, weights: np.ndarray, in_tail: float, variance: float) -> float:
     """Large, rare terms mean that φ has mass where the chain seldom goes, and more where it never went."""
     terms = np.unique(log_terms[representative_rows(weights, 100_000)])
     index = pareto_k(terms[np.isfinite(terms)])
     # A tail that is heavy in shape does no harm while its terms stay near the mean.
-    in_tail = shares[shares > 10 * weights].sum()
     if (index > RELIABLE_PARETO_K and in_tail > np.sqrt(variance)) or in_tail > 0.2 or variance > 0.15**2:
         raise UnreliableEstimateError(
-            f"The harmonic mean rests on too few draws: Pareto k is {index:.2f}, terms over ten times the mean "
+            f"The harmonic mean rests on too few draws: Pareto k is {index:.2f}, terms over 10 × the mean "
             f"make up {in_tail:.0%} of it, and its error would be {np.sqrt(variance):.2g}. {_REMEDY}"
         )
     return index
@@ -220,7 +235,7 @@ def _check_balance(features: np.ndarray, shares: np.ndarray, weights: np.ndarray
     worst = float(np.abs(scores).max())
     if worst > stats.t.isf(1e-4 / len(scores), _BATCHES - 1):
         raise UnreliableEstimateError(
-            f"The draws do not follow their stated log density ({worst:.1f} standard errors off). Check that it "
-            "holds the likelihood and priors that were sampled, at temperature 1, and that burn-in is gone. A "
-            "cut or separate modes have the same effect; then use a nested sampler's own ln Z."
+            f"The draws do not follow their stated log density ({worst:.1f} standard errors off). Check "
+            "that it holds the likelihood and priors that were sampled, at temperature 1, and that burn-in "
+            "is gone. A cut or separate modes have the same effect; then use a nested sampler's own ln Z."
         )

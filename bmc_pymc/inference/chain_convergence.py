@@ -9,7 +9,8 @@ from bmc_pymc.inference.chain_record import SOURCE_CHAIN, ChainRecord
 
 LARGEST_R_MINUS_ONE = 0.5
 """Far above the 0.01 that samplers aim for: lesser disagreement shows in the Monte Carlo error."""
-_MOST_ROWS = 100_000
+_MOST_SEPARATE_CHAINS = 15
+_MOST_ROWS = 50_000
 
 
 def check_chain_convergence(tree: xr.DataTree) -> None:
@@ -24,6 +25,10 @@ def check_chain_convergence(tree: xr.DataTree) -> None:
     rows = slice(None, None, 1 + draws.size // _MOST_ROWS)
     weights = draws.weights[rows]
     halves = _halves(draws)[rows]
+    limits = [(halves, LARGEST_R_MINUS_ONE)]
+    if halves[-1] >= 2 * _MOST_SEPARATE_CHAINS:
+        # An ensemble can be settled while each walker has covered little, but then it must not drift.
+        limits = [(halves, 2.0), (halves % 2, 0.2)]
     sampled = [name for name in ChainRecord.of(tree).sampled if name in draws.names]
     for name in sampled or draws.names:
         values = draws[name][rows]
@@ -31,13 +36,14 @@ def check_chain_convergence(tree: xr.DataTree) -> None:
             continue
         for column in values.reshape(len(values), -1).T.astype(float):
             deviation = np.abs(column - np.median(column))
-            worst = max(_r_minus_one(series, weights, halves) for series in (column, deviation))
-            if worst > LARGEST_R_MINUS_ONE:
-                raise UnreliableEstimateError(
-                    f"The chains have not converged: their halves disagree on {name!r}, with R − 1 = "
-                    f"{worst:.2g} (the limit is {LARGEST_R_MINUS_ONE}). Run them longer, discard more with "
-                    "read_chain(..., burn_in=), or leave out a chain that is stuck."
-                )
+            for groups, limit in limits:
+                worst = max(_r_minus_one(series, weights, groups) for series in (column, deviation))
+                if worst > limit:
+                    raise UnreliableEstimateError(
+                        f"The chains have not converged: their halves disagree on {name!r}, with R − 1 = "
+                        f"{worst:.2g} (the limit is {limit:g}). Run them longer, discard more with "
+                        "read_chain(..., burn_in=), or leave out a chain that is stuck."
+                    )
 
 
 def _halves(draws: Draws) -> np.ndarray:

@@ -57,20 +57,19 @@ def _log_posterior(stated: StatedPriors) -> np.ndarray:
     draws = stated.draws
     given, kernel = _statistic(draws, LOG_POSTERIOR), _statistic(draws, LOG_KERNEL)
     if given is not None and stated.record.sampled:
-        if stated.record.sampled != tuple(name for name in stated.record.sampled if name in draws.names):
-            missing = next(name for name in stated.record.sampled if name not in draws.names)
+        if missing := next((name for name in stated.sampled if name not in draws.names), None):
             raise BMCError(f"ln Z needs every sampled parameter, and {missing!r} has been dropped.")
         return given + _replacement_shift(stated)
     priors = {name: stated.distribution(name) for name in stated.sampled}
-    if kernel is not None:
+    log_likelihood = _log_likelihood(draws)
+    if kernel is not None and log_likelihood is None:
         return kernel + sum(_log_peak(name, prior) for name, prior in priors.items())
     if given is not None and not stated.record.format:
         return given
-    log_likelihood = _log_likelihood(draws)
     if log_likelihood is None:
         raise BMCError(
             "ln Z needs ln L at each draw: add it as sample_stats['log_likelihood'], with all its constants. "
-            "A sampler's 'lp' is not used, since it seldom holds the priors' normalisation: if it does, name "
+            "A sampler's 'lp' is not used, as it seldom holds the priors' normalisation: if so, name "
             "it 'log_posterior'; if flat priors added 0 to it, it is 'log_likelihood'. With PyMC, pass model=."
         )
     log_posterior = log_likelihood + sum(stated.log_prior(name, prior) for name, prior in priors.items())
@@ -88,7 +87,7 @@ def _log_peak(name: str, prior: Distribution) -> float:
         return float(prior.logpdf(prior.median()))
     if prior.dist.name not in ("norm", "truncnorm"):
         raise BMCError(
-            f"The prior of {name!r} is {prior.dist.name}, but this format knows only flat and Gaussian priors, "
+            f"The prior of {name!r} is {prior.dist.name}, but this format has only flat and Gaussian ones, "
             "so the constant that its second column lacks is unknown. Sample a parameter whose prior is flat."
         )
     shapes = ("a", "b") if prior.dist.name == "truncnorm" else ()
@@ -109,7 +108,7 @@ def _replacement_shift(stated: StatedPriors) -> float:
         if name in stated.marginals or not stated.draws.weights @ np.abs(ratios - mean) < 0.01:
             if not stated.draws.weights @ np.abs(ratios) < 0.01:
                 raise BMCError(
-                    f"priors[{name!r}] is not the prior that the files state, which is the one that this ln Z "
+                    f"priors[{name!r}] is not the prior that the files state, and that this ln Z "
                     "belongs to. Leave it out of priors=."
                 )
         elif abs(mean) > 1e-9 and any(name in each.parameters for each in stated.record.couplings):
@@ -160,10 +159,20 @@ def _harmonic_evidence(stated: StatedPriors, log_posterior: np.ndarray, rng: np.
         raise BMCError("The posterior holds draws that are not finite. Remove them.")
     weights = draws.weights[rows] / draws.weights[rows].sum()
     choices = [plain, *_unbounded(plain, weights, [stated.distributions.get(name) for name in names])]
-    result = harmonic_mean(choices, weights, independent=draws.independent, rng=rng)
+    log_likelihood = _log_likelihood(draws)
+    levels = log_posterior if log_likelihood is None else log_likelihood
+    shrinkage = _shrinkage(weights, levels[rows]) if draws.independent else 0.0
+    result = harmonic_mean(choices, weights, independent=draws.independent, shrinkage=shrinkage, rng=rng)
     return Evidence(
         log_z=result.log_z, error=result.error, method="learned harmonic mean", pareto_k=result.pareto_k
     )
+
+
+def _shrinkage(weights: np.ndarray, log_likelihood: np.ndarray) -> float:
+    """One over the number of live points, if the rows are dead points in order of likelihood, or else 0."""
+    if len(weights) < 2 or np.mean(np.diff(log_likelihood) >= 0) < 0.8:
+        return 0.0
+    return abs(float(np.median(np.diff(np.log(weights) - log_likelihood))))
 
 
 def _unbounded(

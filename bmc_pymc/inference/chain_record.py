@@ -121,13 +121,14 @@ def as_distribution(name: str, prior: object) -> Distribution:
 
 def encode_prior(name: str, distribution: Distribution) -> EncodedPrior:
     """A distribution as plain data."""
-    if type(getattr(stats, distribution.dist.name, None)) is not type(distribution.dist):
+    family = distribution.dist
+    if type(getattr(stats, family.name, None)) is not type(family):
         raise BMCError(
             f"priors[{name!r}] is not one of scipy.stats' own distributions, so a tree cannot hold it. "
             "Pass it as priors= to savage_dickey or evidence instead."
         )
     return {
-        "family": distribution.dist.name,
+        "family": family.name,
         "args": [float(value) for value in distribution.args],
         "keywords": {key: float(value) for key, value in distribution.kwds.items()},
     }

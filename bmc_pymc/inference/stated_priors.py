@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from bmc_pymc.arguments import check_positive
-from bmc_pymc.arrays.edges import representative_rows, stops_at_line, stops_short
+from bmc_pymc.arrays.edges import oblique_wall, representative_rows, stops_at_line, stops_short
 from bmc_pymc.draws import Draws
 from bmc_pymc.errors import BMCError, ImproperError
 from bmc_pymc.inference.chain_record import (
@@ -27,8 +27,8 @@ from bmc_pymc.inference.chain_record import (
 )
 
 _STATE_MASS = (
-    "State the fraction of the one-dimensional priors' mass that remains, with read_chain(..., "
-    "prior_mass=) or tree.posterior.attrs['prior_mass']; 1 counts the cut as part of the likelihood."
+    "State the prior's integral (for a cut, the fraction that it leaves) with read_chain(..., prior_mass=) "
+    "or tree.posterior.attrs['prior_mass']; 1 counts the factor as part of the likelihood."
 )
 
 
@@ -185,6 +185,10 @@ class StatedPriors:
             if (first in names or second in names) and stops_at_line(cloud[:, [i, j]]):
                 description = f"an unstated cut, at which the draws of {first!r} and {second!r} stop"
                 return (Coupling(description=description, parameters=(first, second), kind="cut"),)
+        crossed = tuple(self._free[column] for column in oblique_wall(cloud))
+        if set(crossed) & set(names):
+            description = f"an unstated cut, at which the draws of {', '.join(map(repr, crossed))} stop"
+            return (Coupling(description=description, parameters=crossed, kind="cut"),)
         return ()
 
     def _mass_below(self, cut: Coupling, point: Mapping[str, float]) -> float:

@@ -36,7 +36,7 @@ class _InertLoader(yaml.SafeLoader):
     """Reads a tag, such as ``!defaults`` or ``!!python/name:``, as its own text."""
 
 
-_InertLoader.add_constructor(None, lambda _, node: node.tag)  # type: ignore[arg-type]
+_InertLoader.add_constructor(None, lambda _, node: node.tag)
 
 
 def read_cobaya(files: RunFiles, tables: list[Table]) -> Run:

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from bmc_pymc.errors import BMCError
-from bmc_pymc.inference.chain_record import LOG_KERNEL, ChainRecord, Coupling, StoredEvidence
+from bmc_pymc.inference.chain_record import LOG_KERNEL, LOG_LIKELIHOOD, ChainRecord, Coupling, StoredEvidence
 from bmc_pymc.io.chains.cobaya import cobaya_segment, cobaya_temperature, external_priors
 from bmc_pymc.io.chains.discovery import RunFiles
 from bmc_pymc.io.chains.run import (
@@ -72,16 +72,20 @@ def _native(
     temperature = number(settings.get("temperature")) or 1.0
     evidence = _nested_evidence(files)
     factor = -temperature if evidence is None else -0.5
+    # CosmoMC hands its nested sampler the Gaussian priors, unnormalised, as part of the likelihood.
+    pure = evidence is not None and not any(key.startswith("prior[") for key in settings)
     segments = [
         Segment(
             path=table.path,
             parameters={name: values for name, values in each.items() if not name.startswith(" ")},
             weights=each[" weight"],
-            statistics={LOG_KERNEL: factor * each[" minus"]},
+            statistics=dict.fromkeys(
+                [LOG_KERNEL, LOG_LIKELIHOOD] if pure else [LOG_KERNEL], factor * each[" minus"]
+            ),
         )
         for table, each in zip(tables, columns, strict=True)
     ]
-    record = replace(record, evidence=evidence)
+    record = replace(record, evidence=evidence if pure else None)
     return Run(segments=segments, record=record, nested=evidence is not None, temperature=temperature)
 
 

@@ -143,6 +143,8 @@ def _segment(table: Table, names: dict[str, str]) -> Segment:
         raise BMCError(f"{table.path} has other columns than the run's first file. Read them one at a time.")
     if "post" not in columns:
         raise BMCError(f"{table.path} has no column 'post', so its rows are not a posterior sample.")
+    # Some samplers stand in a huge number for −∞.
+    columns["post"][~(columns["post"] > -1e29)] = -np.inf
     with np.errstate(invalid="ignore"):
         prior = columns["post"] - columns["like"] if "like" in columns else None
         prior = columns.get("prior", prior)
