@@ -54,31 +54,35 @@ def chain_evidence(
 
 def _log_posterior(stated: StatedPriors) -> np.ndarray:
     """ln L π at each draw, with each one-dimensional prior normalised."""
-    draws = stated.draws
+    draws, record = stated.draws, stated.record
+    if missing := next((name for name in record.sampled if name not in draws.names), None):
+        raise BMCError(f"ln Z needs every sampled parameter, and {missing!r} has been dropped.")
     given, kernel = _statistic(draws, LOG_POSTERIOR), _statistic(draws, LOG_KERNEL)
-    if given is not None and stated.record.sampled:
-        if missing := next((name for name in stated.sampled if name not in draws.names), None):
-            raise BMCError(f"ln Z needs every sampled parameter, and {missing!r} has been dropped.")
+    # A file's own column is enough, unless the user adds priors, which are then checked against it.
+    if given is not None and record.sampled and stated.from_user.keys() <= stated.from_file.keys():
         return given + _replacement_shift(stated)
     priors = {name: stated.distribution(name) for name in stated.sampled}
     log_likelihood = _log_likelihood(draws)
-    if kernel is not None and log_likelihood is None:
-        return kernel + sum(_log_peak(name, prior) for name, prior in priors.items())
-    if given is not None and not stated.record.format:
-        return given
     if log_likelihood is None:
+        if given is not None:
+            return given
+        if kernel is not None:
+            return kernel + sum(_log_peak(name, prior) for name, prior in priors.items())
         raise BMCError(
             "ln Z needs ln L at each draw: add it as sample_stats['log_likelihood'], with all its constants. "
-            "A sampler's 'lp' is not used, as it seldom holds the priors' normalisation: if so, name "
-            "it 'log_posterior'; if flat priors added 0 to it, it is 'log_likelihood'. With PyMC, pass model=."
+            "A sampler's 'lp' is not used, as it seldom holds the priors' normalisation. If it does, name "
+            "it 'log_posterior'; if flat priors added 0 to it, 'log_likelihood'. With PyMC, pass model=."
         )
     log_posterior = log_likelihood + sum(stated.log_prior(name, prior) for name, prior in priors.items())
-    if given is not None and not stated.record.couplings and np.median(np.abs(given - log_posterior)) > 0.02:
+    if given is None:
+        return log_posterior
+    given = given + _replacement_shift(stated)
+    if not record.couplings and np.median(np.abs(given - log_posterior)) > 0.02:
         raise BMCError(
-            "priors= does not give the ln prior that the chain's file holds. State the run's own priors, and "
-            "drop the derived parameters."
+            "priors= does not give the difference between the chain's log posterior and its log likelihood. "
+            "State the run's own priors, and drop the derived parameters."
         )
-    return log_posterior if given is None else given
+    return given
 
 
 def _log_peak(name: str, prior: Distribution) -> float:

@@ -121,14 +121,14 @@ def as_distribution(name: str, prior: object) -> Distribution:
 
 def encode_prior(name: str, distribution: Distribution) -> EncodedPrior:
     """A distribution as plain data."""
-    family = distribution.dist
-    if type(getattr(stats, family.name, None)) is not type(family):
+    family = distribution.dist.name
+    if type(getattr(stats, family, None)) is not type(distribution.dist):
         raise BMCError(
             f"priors[{name!r}] is not one of scipy.stats' own distributions, so a tree cannot hold it. "
             "Pass it as priors= to savage_dickey or evidence instead."
         )
     return {
-        "family": family.name,
+        "family": family,
         "args": [float(value) for value in distribution.args],
         "keywords": {key: float(value) for key, value in distribution.kwds.items()},
     }

@@ -9,7 +9,7 @@ import xarray as xr
 
 from bmc_pymc.draws import WEIGHT, Draws
 from bmc_pymc.errors import BMCError
-from bmc_pymc.inference.chain_record import LABEL, LOG_KERNEL, LOG_POSTERIOR
+from bmc_pymc.inference.chain_record import LABEL, LOG_KERNEL, LOG_LIKELIHOOD, LOG_POSTERIOR
 from bmc_pymc.inference.stated_priors import scalar_names, stated_priors
 
 
@@ -35,12 +35,11 @@ def to_getdist(tree: xr.DataTree) -> Any:
             f"GetDist needs finite parameters with distinct names, and these are {list(names.values())}."
         )
     limits = stated.record.bounds | {name: prior.support() for name, prior in stated.distributions.items()}
-    densities = (draws.statistic(name) for name in (LOG_POSTERIOR, LOG_KERNEL))
     weights = draws.statistic(WEIGHT)
     return MCSamples(
         samples=np.column_stack(list(columns.values())).astype(float, copy=False),
         weights=None if weights is None else weights.astype(float),
-        loglikes=next((-each for each in densities if each is not None), None),
+        loglikes=_minus_log_kernel(draws),
         names=[new if name in stated.sampled else f"{new}*" for name, new in names.items()],
         labels=[_label(draws, name) for name in names],
         ranges={
@@ -50,6 +49,14 @@ def to_getdist(tree: xr.DataTree) -> Any:
         },
         sampler="nested" if draws.independent else "mcmc",
     )
+
+
+def _minus_log_kernel(draws: Draws) -> np.ndarray | None:
+    """GetDist's ``loglikes``, to which a flat prior adds nothing."""
+    kernel, posterior, likelihood = map(draws.statistic, (LOG_KERNEL, LOG_POSTERIOR, LOG_LIKELIHOOD))
+    if posterior is not None and likelihood is not None and posterior.shape == likelihood.shape:
+        kernel = posterior - np.max(posterior - likelihood)
+    return None if kernel is None else -kernel
 
 
 def _label(draws: Draws, name: str) -> str:

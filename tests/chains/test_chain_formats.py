@@ -13,7 +13,7 @@ from chain_files import (
 )
 from scipy import stats
 
-from bmc_pymc import BMCError, ImproperError, read_chain
+from bmc_pymc import BMCError, ImproperError, read_chain, to_getdist
 from bmc_pymc.draws import Draws
 from bmc_pymc.inference.chain_evidence import chain_evidence
 from bmc_pymc.inference.stated_priors import stated_priors
@@ -88,6 +88,16 @@ def test_cobaya_polychord_keeps_every_row_and_its_own_evidence(tmp_path):
     assert (chain_evidence(tree).log_z, chain_evidence(tree).error) == (-6.1, 0.2)
     assert chain_evidence(tree, priors={"a": (-20, 20)}).log_z == pytest.approx(-6.1 - np.log(2))
     assert_evidence(tree, LOG_Z, use_stored=False)
+
+
+@pytest.mark.parametrize("temperature", [1, 2])
+def test_a_cobaya_run_saved_again_by_getdist_keeps_its_evidence(temperature, tmp_path):
+    getdist = pytest.importorskip("getdist")
+    settings = COBAYA_YAML.replace("1e1", "10") + "likelihood: {}\n"
+    root = write_cobaya(tmp_path, settings=settings, temperature=temperature)
+    for samples in (getdist.loadMCSamples(str(root), no_cache=True), to_getdist(read_chain(root))):
+        samples.saveAsText(str(tmp_path / "saved"))
+        assert_evidence(read_chain(tmp_path / "saved"), LOG_Z)
 
 
 def test_settings_from_another_run_are_refused(tmp_path):

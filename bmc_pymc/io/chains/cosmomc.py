@@ -43,7 +43,7 @@ def read_cosmomc(files: RunFiles, tables: list[Table]) -> Run:
     settings = _settings(files, ".inputparams") | _settings(files, ".properties.ini")
     record = ChainRecord(format="getdist", sampled=tuple(sampled), fixed=fixed, priors_assumed=True)
     limits = {name: ranges[name] for name in names if name in ranges and name not in fixed}
-    if {"minuslogprior", "chi2"} <= set(names):
+    if {"minuslogprior", "chi2"} <= {*names, *fixed}:
         run = _exported_from_cobaya(tables, columns, replace(record, bounds=limits))
     else:
         run = _native(files, tables, columns, _with_priors(record, columns[0], limits, settings), settings)
@@ -91,8 +91,13 @@ def _native(
 
 def _exported_from_cobaya(tables: list[Table], columns: list[dict], record: ChainRecord) -> Run:
     """The columns keep Cobaya's meaning. The ranges are for plots: a Gaussian prior has one too."""
+    # GetDist turns a constant column, such as that of flat priors, into a range of no width.
+    constants = {
+        name: value for name, value in record.fixed.items() if name.startswith(("minuslogprior", "chi2"))
+    }
     for each in columns:
         each["weight"], each["minuslogpost"] = each.pop(" weight"), each.pop(" minus")
+        each |= {name: np.full(len(each["weight"]), value) for name, value in constants.items()}
     segments = [cobaya_segment(table.path, each) for table, each in zip(tables, columns, strict=True)]
     sampled = [name for name in record.sampled if name in segments[0].parameters]
     priors = {name: flat_or_gaussian(*record.bounds.get(name, _NO_LIMITS)) for name in sampled}
@@ -101,6 +106,7 @@ def _exported_from_cobaya(tables: list[Table], columns: list[dict], record: Chai
     record = replace(
         record,
         sampled=tuple(sampled),
+        fixed={name: value for name, value in record.fixed.items() if name not in constants},
         priors=encoded(priors) if all_flat else {},
         priors_assumed=False,
         bounds={name: limits for name, limits in record.bounds.items() if name not in sampled},
