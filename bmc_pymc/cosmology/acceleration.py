@@ -25,7 +25,7 @@ OMEGA_MAX_RANGE = (1e-6, 1e6)
 
 
 def _loitering(Om0: TensorVariable) -> TensorVariable:
-    """1 + z at which a universe on the Big Bang boundary stands still: the root t > 1 of t³ − 3t + 2 = 2/Ω_m."""
+    """1 + z at which a universe on the Big Bang limit halts: the root t > 1 of t³ − 3t + 2 = 2/Ω_m."""
     r = 1 / pt.sqrt(2 * pt.maximum(Om0, 1e-100))
     # Both closed forms have an infinite slope in r at r = 1, although t is smooth there.
     below = 2 * pt.cos(2 / 3 * pt.arccos(pt.minimum(r, 1 - 1e-7)))

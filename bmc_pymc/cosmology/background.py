@@ -213,7 +213,8 @@ class Background:
 
     @cached_property
     def _mesh(self) -> Mesh:
-        return fine_mesh() if self.dark_energy is None else self.dark_energy.resolve(fine_mesh())
+        law = self.dark_energy
+        return fine_mesh() if law is None else law.resolve(fine_mesh(), early=self.omega_b is not None)
 
     @cached_property
     def _slopes(self) -> TensorVariable:

@@ -15,13 +15,17 @@ SMALLEST_MASS = 1e-6
 CELLS = 16_384
 
 
+def _ends_on_side(prior: Basic, side: int) -> np.ndarray:
+    return (np.maximum if side > 0 else np.minimum)([prior.lower, prior.upper], 0.0)
+
+
 class OneSided(Marginal):
     """The part of a prior that lies on one side of 0, or its mirror image."""
 
     def __init__(self, base: Basic, *, side: int, mirrored: bool) -> None:
         self._base, self._flip = base, -1.0 if mirrored else 1.0
         self.key = f"{base.key} {side} {mirrored}"
-        kept = np.clip([base.lower, base.upper], *sorted([0, side * np.inf]))
+        kept = _ends_on_side(base, side)
         self.lower, self.upper = sorted(map(float, self._flip * kept + 0.0))
         self._start, end = base.cdf(kept)
         self._mass = end - self._start
@@ -52,7 +56,7 @@ def one_sided(prior: Basic, sign: int) -> Marginal:
     if not spans_zero and side == sign:
         return prior
     if isinstance(prior, Uniform | LogUniform):
-        ends = np.clip([prior.lower, prior.upper], *sorted([0, side * np.inf]))
+        ends = _ends_on_side(prior, side)
         return type(prior)(*sorted(side * sign * ends + 0.0))
     return OneSided(prior, side=side, mirrored=side != sign)
 
@@ -70,8 +74,8 @@ class CutW0(Marginal):
         self.mass = float(self._cumulative[-1])
         if not self.mass > SMALLEST_MASS:
             raise BMCError(
-                f"The priors of w0, {w0!r}, and wa, {wa!r}, have next to no mass where w0 + wa < 0, to which the "
-                "'desi' preset cuts them. Widen them, or start from the 'astronomer' preset."
+                f"The priors of w0, {w0!r}, and wa, {wa!r}, have next to no mass where w0 + wa < 0, to "
+                "which the 'desi' preset cuts them. Widen them, or start from the 'astronomer' preset."
             )
 
     def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:

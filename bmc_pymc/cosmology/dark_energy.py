@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -61,7 +62,7 @@ class DarkEnergy:
         self._numeric = BatchedFunction(
             [*self._parameters.values(), pt.dscalar()], [self._z], simplify([self._graph])
         )
-        self._meshes: dict[tuple[Mesh, tuple[str, ...]], Mesh] = {}
+        self._meshes: dict[tuple[Mesh, bool, tuple[str, ...]], Mesh] = {}
         self._check_values()
 
     def __repr__(self) -> str:
@@ -83,13 +84,16 @@ class DarkEnergy:
         density = self.evaluate(free, values)
         return (1 + z) * pt.grad(density.sum(), free, disconnected_inputs="ignore") / (3 * density) - 1
 
-    def resolve(self, mesh: Mesh, priors: Mapping[str, Marginal] | None = None) -> Mesh:
-        """The mesh, refined until it integrates this law over ``priors``, by default its own."""
+    def resolve(self, mesh: Mesh, priors: Mapping[str, Marginal] | None = None, *, early: bool) -> Mesh:
+        """The mesh, refined until it integrates this law over ``priors``, by default its own.
+
+        ``early`` asks for full accuracy before recombination too.
+        """
         chosen = [(priors or self.priors)[name] for name in self.priors]
-        key = mesh, tuple(prior.key for prior in chosen)
+        key = mesh, early, tuple(prior.key for prior in chosen)
         if key not in self._meshes:
-            fit, check = self._curves(chosen, seed=0), self._curves(chosen, seed=1)
-            self._meshes[key] = refine(mesh, fit=fit, check=check, is_density=self.is_density, name=self.name)
+            draws = partial(self._curves, chosen)
+            self._meshes[key] = refine(mesh, draws, is_density=self.is_density, early=early, name=self.name)
         return self._meshes[key]
 
     def _trace(self, function: Callable[..., TensorVariable]) -> TensorVariable:
@@ -109,9 +113,7 @@ class DarkEnergy:
             )
         return graph
 
-    def _curves(
-        self, priors: list[Marginal], *, seed: int, fixed: Mapping[str, float] | None = None
-    ) -> Curves:
+    def _curves(self, priors: list[Marginal], seed: int, fixed: Mapping[str, float] | None = None) -> Curves:
         rng = np.random.default_rng(seed)
         draws = [
             np.full(DRAWS, fixed[name]) if fixed and name in fixed else prior.draw(rng, (DRAWS,))
@@ -142,7 +144,7 @@ class DarkEnergy:
                 raise BMCError(
                     f"lcdm={self.lcdm} does not make {self.name!r} a cosmological constant: "
                     f"{'ρ/ρ0' if self.is_density else 'w'} is {values[draw, node]:.9g} at "
-                    f"z = {np.expm1(x[node]):.3g}. Correct lcdm=, or leave it out if the law has no such limit."
+                    f"z = {np.expm1(x[node]):.3g}. Correct lcdm=, or leave it out if there is no limit."
                 )
 
 

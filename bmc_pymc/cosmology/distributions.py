@@ -14,6 +14,7 @@ from pymc.distributions.distribution import support_point
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import Interval, _default_transform
 from pymc.logprob.transforms import Transform
+from pymc.logprob.utils import ParameterValueError
 from pytensor.graph import Constant, ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import UniformRV
@@ -25,9 +26,9 @@ from bmc_pymc.errors import BMCError
 from bmc_pymc.models.batching import BatchedFunction, numpy_function, simplify
 
 
-def interval_log_jacobian(x: TensorVariable, log_width: Any) -> TensorVariable:
-    """ln |d/dx| of low + width × sigmoid(x)."""
-    return log_width - 2 * pt.softplus(-x) - x
+def interval_log_jacobian(x: TensorVariable, width: Any) -> TensorVariable:
+    """ln |d/dx| of low + width × sigmoid(x). PyMC's form has a softplus, which NumPy runs in a Python loop."""
+    return pt.log(width * pt.sigmoid(x) * pt.sigmoid(-x))
 
 
 class Prior(Law):
@@ -213,7 +214,7 @@ class _LogInterval(Transform):
         return pt.clip(self.prior.sign * pt.exp(self._log_size(value)), *bounds)
 
     def log_jac_det(self, value: TensorVariable, *inputs: object) -> TensorVariable:
-        return self._log_size(value) + interval_log_jacobian(value, np.log(self.high - self.low))
+        return self._log_size(value) + interval_log_jacobian(value, self.high - self.low)
 
     def _log_size(self, value: TensorVariable) -> TensorVariable:
         return self.low + (self.high - self.low) * pt.sigmoid(value)
@@ -237,11 +238,16 @@ class Given(Basic):
         self.key = fingerprint([value], [logp, ends])
         self.proper = not isinstance(rv.owner.op, FlatRV | HalfFlatRV)
         centre = support_point(rv)
-        with np.errstate(all="ignore"):
-            found = numpy_function([], [ends, centre, *simplify([self.logp(centre)])])()
-        (self.lower, self.upper), self.centre = sorted(map(float, found[0])), float(found[1])
-        if (not found[2] > -np.inf and not self.lower < self.centre < self.upper) or np.isnan(found[2]):
-            raise BMCError(f"The prior of {name} has no density. Check its parameters and their order.")
+        try:
+            with np.errstate(all="ignore"):
+                ends, centre, height = numpy_function([], [ends, centre, self.logp(centre)])()
+        except ParameterValueError as error:
+            raise BMCError(
+                f"The prior of {name} has no density: it needs {str(error).splitlines()[0]}."
+            ) from None
+        if not height > -np.inf:
+            raise BMCError(f"The prior of {name} has no density at its centre. Check its parameters.")
+        (self.lower, self.upper), self.centre = sorted(map(float, ends)), float(centre)
 
     def __repr__(self) -> str:
         return f"pm.{type(self._rv.owner.op).__name__.removesuffix('RV')}.dist(...)"
@@ -285,7 +291,7 @@ class Given(Basic):
         return np.where(value <= self.lower, 0.0, np.where(value >= self.upper, 1.0, inside))
 
     def quantile(self, share: np.ndarray) -> np.ndarray:
-        """The inverse of the cumulative distribution, by bisection on a scale that spans any units."""
+        """The inverse of the cumulative distribution, by bisection on a scale that suits any unit."""
         low, high = (
             np.full(len(share), np.arcsinh(1e30 * np.clip(e, -1e30, 1e30))) for e in (self.lower, self.upper)
         )

@@ -133,7 +133,8 @@ class Expansion:
         if len(self._mesh.between(*RECOMBINATION).orders) > 1:
             raise BMCError(
                 f"{self.background.dark_energy!r} changes sharply during recombination (z = 900 to 1270), "
-                "where the fits for z* and z_drag do not allow for it. Smooth it there, or drop CMB and BBN data."
+                "where the fits for z* and z_drag do not allow for it. Narrow its priors so that "
+                "it is smooth or negligible there, or leave out the CMB and BBN."
             )
         offsets = (RECOMBINATION[1] - _CENTRE) * np.cos(np.pi * _POWERS / _POWERS[-1])
         # The common part is kept out of the solve, which would magnify its rounding error.

@@ -107,7 +107,8 @@ class _Space:
         self._equations: dict[DarkEnergy | None, tuple[Likelihood, Blueprint]] = {}
         for law in dict.fromkeys(map(_law, sectors)):
             universe = Universe(common=tuple(common), radiation=convention_of(data).name, law=law)
-            likelihood = prepare(data, law, None if law is None else darks[law])  # type: ignore[arg-type]
+            own = None if law is None else priors.of_law(law)
+            likelihood = prepare(data, law, own, early="omega_b" in common)
             members = [member for (_, sector), member in self._priors.items() if _law(sector) is law]
             self._equations[law] = likelihood, Blueprint.of(universe, likelihood, members)
 

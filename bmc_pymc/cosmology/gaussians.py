@@ -15,6 +15,7 @@ from scipy import linalg
 
 from bmc_pymc.cosmology.data import Noise, Supernovae
 from bmc_pymc.cosmology.data.checks import content_hash
+from bmc_pymc.cosmology.data.noise import DiagonalNoise
 from bmc_pymc.cosmology.mesh import Mesh
 from bmc_pymc.cosmology.observables import MAGNITUDES_PER_E_FOLD
 from bmc_pymc.cosmology.variables import Law
@@ -81,9 +82,7 @@ class Gaussian(Law):
 
     @cached_property
     def _whitening(self) -> np.ndarray:
-        independent = math.isclose(
-            self.noise.log_det, 2 * np.log(self.noise.sigma).sum(), rel_tol=0, abs_tol=1e-14
-        )
+        independent = isinstance(self.noise, DiagonalNoise)
         return 1 / self.noise.sigma if independent else self.noise.whiten(np.eye(self.rows))
 
     def logp(self, value: TensorVariable, prediction: TensorVariable) -> TensorVariable:
@@ -135,8 +134,8 @@ class OffsetGaussian(Law):
             mesh = mesh.between(self.nodes[0], self.nodes[-1])
             if len(x) * len(mesh.nodes) > MAX_BASIS_ENTRIES:
                 raise BMCError(
-                    f"{data!r} on the {len(mesh.nodes)} nodes that this dark energy needs is past the limit of "
-                    f"{MAX_BASIS_ENTRIES:,} entries. Bin the supernovae in redshift, or smooth the law."
+                    f"{data!r} on the {len(mesh.nodes)} nodes that this dark energy needs is past the "
+                    f"limit of {MAX_BASIS_ENTRIES:,} entries. Bin the supernovae in redshift, or smooth the law."
                 )
             self.nodes, self._basis = mesh.nodes, mesh.interpolation(x)
         self.noise, self.key = data.noise, content_hash(data.digest, self.nodes)

@@ -84,13 +84,14 @@ def prepare(
     dark_energy: DarkEnergy | None = None,
     priors: Mapping[str, Marginal] | None = None,
     *,
+    early: bool = False,
     graded: bool = False,
 ) -> Likelihood:
-    """Do all the work that does not depend on the parameters."""
+    """Do all the work that does not depend on the parameters. ``early`` says if there is a sound horizon."""
     highest = max(float(np.max(getattr(part, "z", 0.0))) for part in data)
     mesh = likelihood_mesh(float(np.log1p(highest)), graded=graded)
     if dark_energy is not None:
-        mesh = dark_energy.resolve(mesh, priors)
+        mesh = dark_energy.resolve(mesh, priors, early=early)
     return Likelihood(mesh, tuple(_term(part, mesh) for part in data))
 
 
@@ -159,5 +160,6 @@ def add_likelihood(
     if not isinstance(model, pm.Model):
         raise BMCError(f"model={model!r}: call add_likelihood inside `with pm.Model():`, or give model=.")
     parts = resolve(data, allow_overlap=allow_overlap)
-    likelihood = prepare(parts, background.dark_energy, graded=background.convention is NO_RADIATION)
+    early, graded = background.omega_b is not None, background.convention is NO_RADIATION
+    likelihood = prepare(parts, background.dark_energy, early=early, graded=graded)
     return likelihood.observe(likelihood.expand(background), model)

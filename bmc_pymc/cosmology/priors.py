@@ -9,7 +9,7 @@ from bmc_pymc.arguments import check_choice
 from bmc_pymc.cosmology.cuts import cut_to_matter_domination, one_sided
 from bmc_pymc.cosmology.dark_energy import DarkEnergy
 from bmc_pymc.cosmology.data import BAO, CMB, BAOTable, DataSet, ExpansionRate
-from bmc_pymc.cosmology.distributions import Basic, Given, LogUniform, Prior, Uniform, as_prior
+from bmc_pymc.cosmology.distributions import Basic, Given, LogUniform, Marginal, Prior, Uniform, as_prior
 from bmc_pymc.cosmology.likelihoods import measured
 from bmc_pymc.errors import BMCError
 
@@ -54,6 +54,10 @@ class Priors:
         """The prior of a built-in parameter, before any cut."""
         return {**COMMON, **PRESETS[self.preset], **self.changes}[name]
 
+    def of_law(self, law: DarkEnergy) -> dict[str, Marginal]:
+        """The priors of a user's law."""
+        return {name: self.changes.get(name, prior) for name, prior in law.priors.items()}
+
     def curvature(self, curvature: str) -> dict[str, Prior]:
         """The prior of Ok0, unless it is fixed."""
         if curvature == "flat":
@@ -71,7 +75,7 @@ class Priors:
     def dark_energy(self, dark_energy: str | DarkEnergy) -> dict[str, Prior]:
         """The priors of the dark energy's free parameters."""
         if isinstance(dark_energy, DarkEnergy):
-            return {name: self.changes.get(name, prior) for name, prior in dark_energy.priors.items()}
+            return dict(self.of_law(dark_energy))
         if dark_energy == "w0wa" and self.preset == "desi":
             return dict(
                 zip(("w0", "wa"), cut_to_matter_domination(self.of("w0"), self.of("wa")), strict=True)

@@ -165,7 +165,7 @@ def _boxes(
     return _Coordinate(
         value=(1 - in_log) * flat + sign * pt.exp(log_size),
         log_prior=inputs["log_density"] - log_size.sum(),
-        log_jacobian=(log_size + live * interval_log_jacobian(point, pt.log(top - (low - (1 - live))))).sum(),
+        log_jacobian=(log_size + live * interval_log_jacobian(point, top - (low - (1 - live)))).sum(),
         unconstrained=pt.switch(live > 0, pt.log(given_flat - low) - pt.log(given_top - given_flat), 0.0),
     )
 

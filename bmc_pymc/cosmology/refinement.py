@@ -16,7 +16,8 @@ LARGEST_LOG_DENSITY = 300.0
 """Dark energy this dense has long dominated; more would overflow."""
 _MATTER, _RADIATION, _DARK = 0.3, 9e-5, 0.7
 _SOUND_HORIZON = 0.03
-"""In Hubble distances."""
+_ROUGH_HORIZON = 30.0
+_ROUNDS = 4
 
 type Curves = Callable[[np.ndarray], np.ndarray]
 """From a vector of ln(1 + z) to a row of w or of ρ/ρ0 for each draw."""
@@ -28,6 +29,13 @@ class _Probe:
 
     curves: Curves
     is_density: bool
+    early: bool
+    """Whether the sound horizon is needed. If not, times before recombination count only in the horizon."""
+
+    def scale(self, x: np.ndarray | float) -> np.ndarray:
+        """Roughly the smallest length, in Hubble distances, of which the stretch at ``x`` is a part."""
+        before = _SOUND_HORIZON if self.early else _ROUGH_HORIZON
+        return np.where(np.greater(x, RECOMBINATION[0] + 1e-9), before, np.clip(x, 0.01, 2.0))
 
     def rates(
         self, mesh: Mesh, x: np.ndarray, log_start: np.ndarray
@@ -49,11 +57,6 @@ def _rate(x: np.ndarray, density: np.ndarray | float) -> np.ndarray:
     return np.exp(x) / np.sqrt(_MATTER * np.exp(3 * x) + _RADIATION * np.exp(4 * x) + _DARK * density)
 
 
-def _scale(x: np.ndarray | float) -> np.ndarray:
-    """Roughly the smallest distance of which the stretch at ``x`` is a part."""
-    return np.where(np.greater(x, RECOMBINATION[0] + 1e-9), _SOUND_HORIZON, np.clip(x, 0.01, 2.0))
-
-
 def _survey(probe: _Probe, top: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Which draws have an expansion history, and at each x how much an error in ln ρ costs beyond it."""
     step = top / 4096
@@ -63,7 +66,7 @@ def _survey(probe: _Probe, top: float) -> tuple[np.ndarray, np.ndarray, np.ndarr
         density = np.exp(np.minimum(3 * step * np.cumsum(1 + density, axis=1), LARGEST_LOG_DENSITY))
     rate = _rate(x, density)
     usable = np.all(rate < 3 * _rate(x, 0.0).clip(max=_rate(x, 1.0) * 1.5), axis=1)
-    cost = np.nan_to_num(_DARK * density * rate**3 * np.exp(-2 * x) / 2 * step / _scale(x))
+    cost = np.nan_to_num(_DARK * density * rate**3 * np.exp(-2 * x) / 2 * step / probe.scale(x))
     return usable, x, np.cumsum(cost[:, ::-1], axis=1)[:, ::-1]
 
 
@@ -77,7 +80,7 @@ def _panel_error(
     rate, log_density, distance = probe.rates(panel, edges[1:], log_start)
     true_rate, true_log, true_distance = probe.rates(Mesh(tuple(edges), (5,) * 64), edges[1:], log_start)
     errors = (
-        np.abs(distance - true_distance).max(axis=1) / _scale(high),
+        np.abs(distance - true_distance).max(axis=1) / probe.scale(high),
         # H itself is measured only at low redshift, and less well than distances are.
         np.abs(rate - true_rate).max(axis=1) / 10,
         np.abs(log_density - true_log)[:, -1] * later_cost,
@@ -100,7 +103,7 @@ def _split_point(curves: Curves, low: float, high: float) -> float:
     return (low + high) / 2
 
 
-def _refined(mesh: Mesh, probe: _Probe, tolerance: float) -> Mesh | float:
+def _refined(mesh: Mesh, probe: _Probe, tolerance: float, most: int) -> Mesh | float:
     """The refined mesh, or the x at which the nodes ran out."""
     usable, grid, costs = _survey(probe, mesh.edges[-1])
     if not usable.any():
@@ -118,7 +121,7 @@ def _refined(mesh: Mesh, probe: _Probe, tolerance: float) -> Mesh | float:
             edges.append(high)
             orders.append(order)
             log_start = log_end
-        elif sum(orders) + sum(n for *_, n in pending) > len(mesh.nodes) + MAX_ADDED_NODES:
+        elif sum(orders) + sum(n for *_, n in pending) > most:
             return low
         else:
             middle, order = _split_point(probe.curves, low, high), min(order, SPLIT_ORDER)
@@ -126,19 +129,21 @@ def _refined(mesh: Mesh, probe: _Probe, tolerance: float) -> Mesh | float:
     return Mesh(tuple(edges), tuple(orders))
 
 
-def refine(mesh: Mesh, *, fit: Curves, check: Curves, is_density: bool, name: str) -> Mesh:
-    """Split panels until the draws in ``fit`` are resolved, then confirm it on those in ``check``."""
+def refine(mesh: Mesh, draws: Callable[[int], Curves], *, is_density: bool, early: bool, name: str) -> Mesh:
+    """Split panels until the law's ``draws`` for one seed are resolved, and those of the next nearly so."""
+    most, trouble = len(mesh.nodes) + MAX_ADDED_NODES, 0.0
     with np.errstate(all="ignore"):
-        result = _refined(mesh, _Probe(fit, is_density), TOLERANCE)
-        if isinstance(result, Mesh):
-            confirmed = _refined(result, _Probe(check, is_density), 10 * TOLERANCE)
-            if confirmed == result:
-                return result
-            result = (
-                min(set(confirmed.edges) - set(result.edges)) if isinstance(confirmed, Mesh) else confirmed
-            )
+        for seed in range(_ROUNDS):
+            probe = _Probe(draws(seed), is_density, early)
+            if seed and _refined(mesh, probe, 10 * TOLERANCE, most=0) == mesh:
+                return mesh
+            result = _refined(mesh, probe, TOLERANCE, most)
+            if not isinstance(result, Mesh):
+                trouble = result
+                break
+            trouble, mesh = min(set(result.edges) - set(mesh.edges), default=0.0), result
     raise BMCError(
-        f"The dark-energy law {name!r} changes too sharply near z = {np.expm1(result):.3g} to be integrated "
-        f"to {10 * TOLERANCE:g} over its priors. Steps at fixed redshifts are fine; smooth one whose redshift "
-        "is a parameter (with a tanh of width 0.05 or more, say), or narrow the priors."
+        f"The dark-energy law {name!r} changes too sharply near z = {np.expm1(trouble):.3g} to be integrated "
+        f"to {10 * TOLERANCE:g} over its priors. Steps at fixed redshifts are fine; smooth one whose "
+        "redshift is a parameter (with a tanh of width 0.05 or more, say), or narrow the priors."
     )

@@ -42,7 +42,7 @@ class Law(ABC):
         return hash(self.key)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.key[:60]})"
+        return f"{type(self).__name__}({self.key})"
 
 
 class LawRV(RandomVariable):
@@ -113,13 +113,13 @@ def _prior_point(op: PriorRV, rv: TensorVariable, *inputs: Any) -> TensorVariabl
 
 
 @numba_core_rv_funcify.register(LawRV)
-def _numba_draw(op: LawRV, node: Apply) -> Callable[..., Any]:
+def _numba_draw(op: LawRV, node: Apply) -> tuple[Callable[..., Any], None]:
     """Draw through NumPy on purpose. PyTensor would fall back to the same, but with a warning."""
     if not op.ndims_params:
         raise NotImplementedError("PyTensor's Numba loop needs a parameter")
     law, result = op.law, numba.float64[:] if op.ndim_supp else numba.float64
 
-    def draw(seed: int, parameters: tuple[Any, ...]) -> Any:
+    def draw(seed: np.int64, parameters: tuple[Any, ...]) -> Any:
         return np.asarray(law.draw(np.random.default_rng(seed), (), *parameters))[()]
 
     @numba.njit
@@ -127,9 +127,10 @@ def _numba_draw(op: LawRV, node: Apply) -> Callable[..., Any]:
         seed = rng.integers(0, 2**62)
         with numba.objmode(value=result):
             value = draw(seed, parameters)
-        return value
+        return value  # noqa: RET504 (Numba cannot return from inside the block)
 
-    return core
+    # With no cache key, code that holds one law is never loaded from disk for another.
+    return core, None
 
 
 def register(name: str, rv: TensorVariable, model: pm.Model, *, observed: Any = None) -> TensorVariable:

@@ -1,0 +1,179 @@
+import cloudpickle
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from cosmology.universe_checks import (
+    Programs,
+    evaluate,
+    log_likelihood,
+    quadrature_distance,
+    supernova_log_likelihood,
+)
+from scipy import integrate
+
+from bmc_pymc import BMCError, cosmology
+from bmc_pymc.cosmology import Background, DarkEnergy, build_model, model_space
+from bmc_pymc.models.batching import numpy_function
+from bmc_pymc.models.protocol import description_of, shared_density_of
+
+DATA = ["desi_dr2", "cmb_early", "union3"]
+EARLY = {"H0": 67, "omega_bc": 0.142, "omega_b": 0.0223}
+CPL = {"priors": {"p": (-2, 0), "q": (-2, 0.5)}, "lcdm": {"p": -1, "q": 0}}
+
+
+def thawing(name="T", parameter="a", lcdm=0.0):
+    def w(z, **values):
+        return -1 + values[parameter] / (1 + z) ** 2
+
+    return DarkEnergy(
+        name, w=w, priors={parameter: (-1, 1)}, lcdm=None if lcdm is None else {parameter: lcdm}
+    )
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"w": lambda z, p, q: p + q * z / (1 + z)},
+        {"density": lambda z, p, q: 7 * (1 + z) ** (3 * (1 + p + q)) * pt.exp(-3 * q * z / (1 + z))},
+    ],
+    ids=["w", "density"],
+)
+def test_a_law_equals_the_built_in_form(form):
+    own = build_model(DATA, curvature="closed", dark_energy=DarkEnergy("mine", **form, **CPL))
+    built_in = build_model(DATA, curvature="closed", dark_energy="w0wa")
+    values = {**EARLY, "Ok0": -0.001, "p": -0.7, "q": -1.0, "w0": -0.7, "wa": -1.0}
+    assert log_likelihood(own)(**values) == pytest.approx(log_likelihood(built_in)(**values), abs=0.01)
+    for quantity, z in (
+        ("equation_of_state", 0.5),
+        ("hubble_parameter", [0, 3]),
+        ("volume_distance", [1, 900]),
+    ):
+        found, expected = (cosmology.predict(model, values, quantity, z) for model in (own, built_in))
+        np.testing.assert_allclose(found, expected, rtol=1e-8)
+
+    x = np.array([4, 0.3, 0.2, -0.2, -0.5, 0])
+    terms, gradient, variables, _ = Programs()(cloudpickle.loads(cloudpickle.dumps(own)), x)
+    assert terms.sum() == pytest.approx(numpy_function(own.value_vars, [own.logp()])(*x)[0], rel=1e-11)
+    assert np.isfinite(gradient).all()
+    np.testing.assert_allclose([variables["w0"], variables["wa"]], [variables["p"], variables["q"]])
+
+
+def binned(z, a, b, xp=pt):
+    return xp.where(z < 0.37, a, xp.where(z < 1.1, b, -1.0))
+
+
+def sharp(z, a, b, xp=pt):
+    return -1 + (1 + a) / 2 * (1 - xp.tanh((z + b) / 0.05))
+
+
+def linear(z, a, b, xp=pt):
+    return a + (1 + b) * z
+
+
+def wavy(z, a, b, xp=pt):
+    return -1 + (1 + a) * xp.sin(10 * b * xp.log1p(z))
+
+
+@pytest.mark.parametrize("w", [binned, sharp, linear, wavy])
+def test_laws_that_are_hard_to_integrate(w):
+    law = DarkEnergy("hard", w=w, priors={"a": (-1.5, -0.5), "b": (-1.5, -0.5)})
+    z = np.linspace(0.01, 2, 100)
+    x = np.unique([*np.linspace(0, 1.2, 20_001), *(np.log1p([0.37, 1.1]) + [[-1e-12], [1e-12]]).ravel()])
+    log_density = integrate.cumulative_trapezoid(3 * (1 + w(np.expm1(x), -0.6, -1.3, np)), x, initial=0)
+    rate = np.exp(x) / np.sqrt(0.3 * np.exp(3 * x) + 0.7 * np.exp(log_density))
+    expected = np.interp(np.log1p(z), x, integrate.cumulative_trapezoid(rate, x, initial=0))
+    noise = np.random.default_rng(0).normal(0, 0.01, 100)
+    data = cosmology.Supernovae(z=z, magnitude=5 * np.log10((1 + z) * expected) + noise, sigma=0.01)
+    universe = Background(
+        H0=100, Om0=0.3, dark_energy=law, parameters={"a": -0.6, "b": -1.3}, radiation="none"
+    )
+    np.testing.assert_allclose(evaluate(universe.transverse_distance(z)) / 2997.92458, expected, rtol=1e-5)
+
+    model, values = build_model(data, dark_energy=law), {"Om0": 0.3, "a": -0.6, "b": -1.3}
+    universe = Background(
+        H0=70, Om0=0.3, dark_energy=law, parameters={"a": -0.6, "b": -1.3}, radiation="wmap"
+    )
+    exact = supernova_log_likelihood(data, evaluate(universe.transverse_distance(z)))
+    assert log_likelihood(model)(**values) == pytest.approx(exact, abs=0.01)
+
+
+def test_a_density_that_changes_sign():
+    law = DarkEnergy(
+        "S", density=lambda z, a: pt.switch(z < 1.7, 1.0, a), priors={"a": (-1, 1)}, lcdm={"a": 1}
+    )
+    universe = Background(H0=100, Om0=0.3, dark_energy=law, parameters={"a": -1}, radiation="none")
+    expected = quadrature_distance([1, 2, 30], 0.3, 0, lambda z: np.sign(1.7 - z), breaks=[1.7])
+    np.testing.assert_allclose(
+        evaluate(universe.transverse_distance([1, 2, 30])) / 2997.92458, expected, rtol=1e-6
+    )
+
+
+def test_a_step_that_moves_is_refused():
+    law = DarkEnergy(
+        "M", w=lambda z, a, at: pt.switch(z < at, a, -1.0), priors={"a": (-2, 0), "at": (0.1, 2)}
+    )
+    with pytest.raises(BMCError, match="too sharply"):
+        build_model("union3", dark_energy=law)
+
+
+def test_a_law_joins_the_space():
+    laws = [thawing(), thawing("U", "w0", None), DarkEnergy("V", w=lambda z: -0.9)]
+    models = model_space(
+        "union3", curvature=["flat", "open"], dark_energy=["lambda", "w", *laws], priors={"a": (-2, 0.5)}
+    )
+    described = {name: description_of(model) for name, model in models.items()}
+    assert list(models)[:5] == ["FL", "FW", "FT", "FU", "FV"]
+    assert described["FL"].fixed["a"] == 0
+    assert "a" not in described["FW"].fixed
+    assert described["FT"].shared.key == described["OT"].shared.key
+    assert described["FT"].shared.data["low"][1] == -2
+    # FU has the free variables of FW, and FV those of FL, but neither nests in OW.
+    assert [name for name, d in described.items() if d.family == described["OW"].family] == [
+        "FL",
+        "FW",
+        "FT",
+        "OL",
+        "OW",
+        "OT",
+    ]
+    assert described["FU"].family == described["OU"].family != described["FV"].family
+
+
+def test_laws_that_share_a_name_do_not_nest_in_each_other():
+    other = DarkEnergy("U", w=lambda z, a: -1 + a / (1 + z), priors={"a": (-1, 1)}, lcdm={"a": 0})
+    models = model_space("union3", curvature="flat", dark_energy=[thawing(), other])
+    first, second = map(description_of, models.values())
+    assert first.family != second.family
+    assert first.shared.key != second.shared.key
+
+
+def test_a_law_that_reads_shared_data_is_compiled_as_it_stands():
+    power = pytensor.shared(2.0)
+    law = DarkEnergy("T", w=lambda z, a: -1 + a / (1 + z) ** power, priors={"a": pm.Normal.dist(0, 0.3)})
+    assert shared_density_of(build_model("union3", dark_energy=law)) is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"w": None}, "either w= or density="),
+        ({"density": lambda z, a: z}, "either w= or density="),
+        ({"w": lambda z, b: b}, "Name its arguments"),
+        ({"w": lambda z, a: a if z < 1 else -1}, "pt.switch"),
+        ({"w": lambda z, a: pt.cumsum(z) * a}, "element by element"),
+        ({"w": lambda z, a: pm.Normal.dist() * a}, "no random variable"),
+        ({"priors": {"H0": (0, 1)}}, "'H0'"),
+        ({"priors": {"a": (1, 0)}}, "hold nothing"),
+        ({"priors": {"a": pm.Flat.dist()}}, "improper"),
+        ({"lcdm": {"a": 3}}, "outside its prior"),
+        ({"lcdm": {"b": 0}}, "some of the parameters"),
+        ({"lcdm": {"a": 0.5}}, "does not make"),
+        ({"w": lambda z, a: pt.log(1 - z) * a}, "expansion history"),
+    ],
+)
+def test_refusals(options, message):
+    arguments = {"w": lambda z, a: -1 + a / (1 + z), "priors": {"a": (-1, 1)}} | options
+    with pytest.raises(BMCError, match=message):
+        build_model("union3", dark_energy=DarkEnergy("T", **arguments))
