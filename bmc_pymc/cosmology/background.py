@@ -28,7 +28,9 @@ def transverse(chi: TensorVariable, Ok0: TensorVariable) -> TensorVariable:
     size = pt.abs(bend)
     # The floor keeps the gradient of the branches that are not taken finite.
     angle = pt.sqrt(pt.maximum(size, 1e-4))
-    curved = pt.switch(bend > 0, pt.sinh(angle), pt.sin(angle)) / angle
+    # The gradient reuses this exponential, where sinh would cost a cosh as well.
+    growth = pt.exp(angle)
+    curved = pt.switch(bend > 0, (growth - 1 / growth) / 2, pt.sin(angle)) / angle
     return chi * pt.switch(size < 1e-3, 1 + bend * (1 / 6 + bend / 120), curved)
 
 
@@ -191,7 +193,9 @@ class Background:
         law, xp = self.dark_energy, np if isinstance(x, np.ndarray) else pt
         if law is None:
             w0, wa = self.parameters["w0"], self.parameters["wa"]
-            return pt.exp((1 + w0) * (3 * x) + wa * (3 * (x + xp.expm1(-x)))) - 1
+            density = pt.exp((1 + w0) * (3 * x) + wa * (3 * (x + xp.expm1(-x))))
+            # Capping it here also keeps PyTensor from making this the slower expm1.
+            return pt.minimum(density, np.exp(LARGEST_LOG_DENSITY)) - 1
         if law.is_density:
             density = law.evaluate(xp.concatenate([np.zeros(1), xp.expm1(x)]), self.parameters)
             return density[1:] / density[0] - 1

@@ -1,8 +1,8 @@
 """A user's own law for dark energy."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -62,7 +62,7 @@ class DarkEnergy:
         self._numeric = BatchedFunction(
             [*self._parameters.values(), pt.dscalar()], [self._z], simplify([self._graph])
         )
-        self._meshes: dict[tuple[Mesh, bool, tuple[str, ...]], Mesh] = {}
+        self._meshes: dict[tuple[Mesh, bool], Mesh] = {}
         self._check_values()
 
     def __repr__(self) -> str:
@@ -84,17 +84,23 @@ class DarkEnergy:
         density = self.evaluate(free, values)
         return (1 + z) * pt.grad(density.sum(), free, disconnected_inputs="ignore") / (3 * density) - 1
 
-    def resolve(self, mesh: Mesh, priors: Mapping[str, Marginal] | None = None, *, early: bool) -> Mesh:
-        """The mesh, refined until it integrates this law over ``priors``, by default its own.
+    def with_priors(self, priors: Mapping[str, Marginal]) -> "DarkEnergy":
+        """The same law under other priors for its parameters."""
+        if priors == self.priors:
+            return self
+        changed = copy.copy(self)
+        changed.priors, changed._meshes = dict(priors), {}
+        return changed
+
+    def resolve(self, mesh: Mesh, *, early: bool) -> Mesh:
+        """The mesh, refined until it integrates this law over its priors.
 
         ``early`` asks for full accuracy before recombination too.
         """
-        chosen = [(priors or self.priors)[name] for name in self.priors]
-        key = mesh, early, tuple(prior.key for prior in chosen)
-        if key not in self._meshes:
-            draws = partial(self._curves, chosen)
-            self._meshes[key] = refine(mesh, draws, is_density=self.is_density, early=early, name=self.name)
-        return self._meshes[key]
+        if (mesh, early) not in self._meshes:
+            options = {"is_density": self.is_density, "early": early}
+            self._meshes[mesh, early] = refine(mesh, self._curves, name=self.name, **options)
+        return self._meshes[mesh, early]
 
     def _trace(self, function: Callable[..., TensorVariable]) -> TensorVariable:
         try:
@@ -113,11 +119,11 @@ class DarkEnergy:
             )
         return graph
 
-    def _curves(self, priors: list[Marginal], seed: int, fixed: Mapping[str, float] | None = None) -> Curves:
+    def _curves(self, seed: int, fixed: Mapping[str, float] | None = None) -> Curves:
         rng = np.random.default_rng(seed)
         draws = [
             np.full(DRAWS, fixed[name]) if fixed and name in fixed else prior.draw(rng, (DRAWS,))
-            for name, prior in zip(self.priors, priors, strict=True)
+            for name, prior in self.priors.items()
         ]
 
         def curves(x: np.ndarray) -> np.ndarray:
@@ -129,15 +135,15 @@ class DarkEnergy:
         return curves
 
     def _check_values(self) -> None:
-        x, priors = np.linspace(0, 7, 57), list(self.priors.values())
-        curves = self._curves(priors, seed=0)
+        x = np.linspace(0, 7, 57)
+        curves = self._curves(seed=0)
         if not np.allclose(curves(x)[:, ::-2], curves(x[::-2]), rtol=1e-9, equal_nan=True):
             raise BMCError(
                 f"The law {self.name!r} gives a value at one redshift that depends on the other redshifts. "
                 "Write it element by element; given as w=, it is integrated for you."
             )
         if self.lcdm:
-            values = self._curves(priors, seed=0, fixed=self.lcdm)(x)
+            values = self._curves(seed=0, fixed=self.lcdm)(x)
             misses = np.nan_to_num(np.abs(values - (1 if self.is_density else -1)), nan=np.inf)
             if misses.max() > 1e-8:
                 draw, node = np.unravel_index(misses.argmax(), misses.shape)

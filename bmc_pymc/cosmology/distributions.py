@@ -27,7 +27,7 @@ from bmc_pymc.models.batching import BatchedFunction, numpy_function, simplify
 
 
 def interval_log_jacobian(x: TensorVariable, width: Any) -> TensorVariable:
-    """ln |d/dx| of low + width × sigmoid(x). PyMC's form has a softplus, which NumPy runs in a Python loop."""
+    """ln |d/dx| of low + width × sigmoid(x). PyMC's form has a softplus, which is slow in NumPy."""
     return pt.log(width * pt.sigmoid(x) * pt.sigmoid(-x))
 
 
@@ -276,7 +276,7 @@ class Given(Basic):
         except NotImplementedError:
             pass
         raise BMCError(
-            f"The prior of {self._name}, {self!r}, has no cumulative distribution, which is needed to cut it. "
+            f"The prior of {self._name}, {self!r}, has no cumulative distribution, which a cut needs. "
             "Give a proper prior that has one, such as (low, high) or a Normal."
         )
 

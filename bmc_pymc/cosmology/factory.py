@@ -106,9 +106,10 @@ class _Space:
         self._family = [sorted(part.digest for part in data), [(n, prior.key) for n, prior in common.items()]]
         self._equations: dict[DarkEnergy | None, tuple[Likelihood, Blueprint]] = {}
         for law in dict.fromkeys(map(_law, sectors)):
-            universe = Universe(common=tuple(common), radiation=convention_of(data).name, law=law)
-            own = None if law is None else priors.of_law(law)
-            likelihood = prepare(data, law, own, early="omega_b" in common)
+            own = None if law is None else law.with_priors(priors.of_law(law))
+            universe = Universe(common=tuple(common), radiation=convention_of(data).name, law=own)
+            graded = law is None and priors.allow_steep_dark_energy()
+            likelihood = prepare(data, own, early="omega_b" in common, graded=graded)
             members = [member for (_, sector), member in self._priors.items() if _law(sector) is law]
             self._equations[law] = likelihood, Blueprint.of(universe, likelihood, members)
 

@@ -135,7 +135,7 @@ class OffsetGaussian(Law):
             if len(x) * len(mesh.nodes) > MAX_BASIS_ENTRIES:
                 raise BMCError(
                     f"{data!r} on the {len(mesh.nodes)} nodes that this dark energy needs is past the "
-                    f"limit of {MAX_BASIS_ENTRIES:,} entries. Bin the supernovae in redshift, or smooth the law."
+                    f"limit of {MAX_BASIS_ENTRIES:,} entries. Bin the supernovae, or smooth the law."
                 )
             self.nodes, self._basis = mesh.nodes, mesh.interpolation(x)
         self.noise, self.key = data.noise, content_hash(data.digest, self.nodes)

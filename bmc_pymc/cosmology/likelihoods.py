@@ -1,6 +1,6 @@
 """From data sets to observed variables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -24,7 +24,6 @@ from bmc_pymc.cosmology.data import (
     Supernovae,
     resolve,
 )
-from bmc_pymc.cosmology.distributions import Marginal
 from bmc_pymc.cosmology.expansion import Expansion, Request
 from bmc_pymc.cosmology.gaussians import Gaussian, OffsetGaussian
 from bmc_pymc.cosmology.mesh import Mesh, likelihood_mesh
@@ -82,7 +81,6 @@ class Likelihood:
 def prepare(
     data: Sequence[DataSet],
     dark_energy: DarkEnergy | None = None,
-    priors: Mapping[str, Marginal] | None = None,
     *,
     early: bool = False,
     graded: bool = False,
@@ -91,7 +89,7 @@ def prepare(
     highest = max(float(np.max(getattr(part, "z", 0.0))) for part in data)
     mesh = likelihood_mesh(float(np.log1p(highest)), graded=graded)
     if dark_energy is not None:
-        mesh = dark_energy.resolve(mesh, priors, early=early)
+        mesh = dark_energy.resolve(mesh, early=early)
     return Likelihood(mesh, tuple(_term(part, mesh) for part in data))
 
 

@@ -18,7 +18,7 @@ RECOMBINATION = (6.8, 7.15)
 """The panel, from z = 897 to 1273, that holds last scattering and the drag epoch."""
 RECOMBINATION_ORDER = 5
 GRADED_EDGES = (0.0, 1e-6, 1e-5, 1e-4, 1e-3, 0.006, 0.025, 0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0)
-"""These resolve the layer of width 1 / Om0 at z = 0, and a universe that nearly stops expanding."""
+"""These resolve the layer of width 1 / Om0 at z = 0, steep dark energy, and a universe that nearly halts."""
 
 
 @cache

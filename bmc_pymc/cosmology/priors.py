@@ -26,6 +26,7 @@ PRESETS: Mapping[str, Mapping[str, Basic]] = {
     "curvature_scale": {"Ok0": LogUniform(1e-5, 1), **_VARDANYAN},
     "desi": {"Ok0": Uniform(-0.3, 0.3), "w0": Uniform(-3, 1), "wa": Uniform(-3, 2)},
 }
+_GENTLE = {"w0": 6, "wa": 12}
 
 type PriorChoice = str | Mapping[str, object]
 
@@ -57,6 +58,12 @@ class Priors:
     def of_law(self, law: DarkEnergy) -> dict[str, Marginal]:
         """The priors of a user's law."""
         return {name: self.changes.get(name, prior) for name, prior in law.priors.items()}
+
+    def allow_steep_dark_energy(self) -> bool:
+        """Whether w0 or wa may be so large that the usual nodes would miss distances by over 1e-6."""
+        rng = np.random.default_rng(0)
+        priors = [(self.of(name), size) for name, size in _GENTLE.items()]
+        return any(not p.proper or np.abs(p.draw(rng, (256,))).max() > size for p, size in priors)
 
     def curvature(self, curvature: str) -> dict[str, Prior]:
         """The prior of Ok0, unless it is fixed."""

@@ -80,7 +80,7 @@ def wavy(z, a, b, xp=pt):
 def test_laws_that_are_hard_to_integrate(w):
     law = DarkEnergy("hard", w=w, priors={"a": (-1.5, -0.5), "b": (-1.5, -0.5)})
     z = np.linspace(0.01, 2, 100)
-    x = np.unique([*np.linspace(0, 1.2, 20_001), *(np.log1p([0.37, 1.1]) + [[-1e-12], [1e-12]]).ravel()])
+    x = np.unique([*np.linspace(0, 1.2, 20_001), *np.add(np.log1p([0.37, 1.1]), [[-1e-12], [1e-12]]).ravel()])
     log_density = integrate.cumulative_trapezoid(3 * (1 + w(np.expm1(x), -0.6, -1.3, np)), x, initial=0)
     rate = np.exp(x) / np.sqrt(0.3 * np.exp(3 * x) + 0.7 * np.exp(log_density))
     expected = np.interp(np.log1p(z), x, integrate.cumulative_trapezoid(rate, x, initial=0))

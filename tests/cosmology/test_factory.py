@@ -313,3 +313,12 @@ def test_refusals_of_data():
         build_model(["wmap5", "wmap7"])
     with pytest.raises(BMCError, match="'sigma8' is not a variable"):
         build_model(cosmology.Measurement(quantity="sigma8", value=0.8, sigma=0.1))
+
+
+def test_very_wide_priors_get_more_nodes():
+    z = np.array([0.03, 0.1, 0.3, 0.6, 1, 2.3])
+    data = [cosmology.BAO(z=z, quantity="DM_over_rd", value=z, sigma=1), "sh0es"]
+    model = build_model(data, dark_energy="w0wa", priors={"w0": (-40, 2), "wa": (-60, 5)})
+    draws = {"w0": [-30, 2], "wa": [0, -50], "Om0": 0.4, "H0": 100, "h_rd": 1}
+    expected = cosmology.predict(model, draws, "transverse_distance", z)
+    np.testing.assert_allclose(cosmology.predict_data(model, draws)["bao"], expected, rtol=1e-6)

@@ -1,5 +1,7 @@
 """Evaluating models without compiling them, and an independent calculation to compare them with."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytensor.tensor as pt
 from pymc import logp
@@ -69,10 +71,7 @@ def quadrature_distance(z, Om0, Ok0, density=lambda z: 1.0, breaks=(), radiation
         return (Om0 * (1 + z) ** 3 + Ok0 * (1 + z) ** 2 + radiation * (1 + z) ** 4 + dark) ** -0.5
 
     edges = np.unique([0, *z, *breaks])
-    steps = [
-        integrate.quad(integrand, a, b, epsabs=0, epsrel=1e-10)[0]
-        for a, b in zip(edges, edges[1:], strict=False)
-    ]
+    steps = [integrate.quad(integrand, a, b, epsabs=0, epsrel=1e-10)[0] for a, b in pairwise(edges)]
     chi = np.append(0, np.cumsum(steps))[np.searchsorted(edges, z)]
     return chi * np.sinc(np.sqrt(-Ok0 + 0j) * chi / np.pi).real
 
