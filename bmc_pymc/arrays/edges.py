@@ -53,7 +53,10 @@ def oblique_wall(cloud: np.ndarray) -> list[int]:
     # The draws that hold the face up lie on it, wall or not.
     others = np.sort(np.argsort(cloud @ face[0])[:-ndim])
     sizes = np.abs(face[0]) * cloud.std(axis=0)
-    return np.flatnonzero(sizes > 0.1 * sizes.max()).tolist() if _is_wall(cloud[others], face[0]) else []
+    crossed = np.flatnonzero(sizes > 0.1 * sizes.max())
+    # Walls across one or two coordinates have sharper tests of their own.
+    is_wall = len(crossed) > 2 and _is_wall(cloud[others][:, crossed], face[0][crossed])
+    return crossed.tolist() if is_wall else []
 
 
 def nearest_face(cloud: np.ndarray, towards: np.ndarray | None = None) -> tuple[np.ndarray, float] | None:
@@ -110,4 +113,4 @@ def _abrupt_edge(height: np.ndarray, across: np.ndarray) -> np.ndarray | None:
     along = across - np.outer(centred, centred @ across / (centred @ centred))
     widths = along[edge].std(axis=0)
     broad = (widths >= 0.5 * along.std(axis=0)) & (along[edge[: count // 4]].std(axis=0) >= 0.6 * widths)
-    return edge if broad.sum() >= 0.9 * len(broad) else None
+    return edge if broad.all() else None
