@@ -1,2 +1,15 @@
 from . import cosmology as cosmology
 from .errors import BMCError as BMCError
+from .errors import ImproperError as ImproperError
+from .errors import UnreliableEstimateError as UnreliableEstimateError
+from .inference.compare import compare as compare
+from .inference.evidence import check_model as check_model
+from .inference.evidence import evidence as evidence
+from .inference.evidence import sample as sample
+from .inference.savage_dickey import savage_dickey as savage_dickey
+from .io.chains import read_chain as read_chain
+from .io.getdist import to_getdist as to_getdist
+from .io.storage import load as load
+from .io.storage import save as save
+from .results.averaging import average as average
+from .results.comparison import Comparison as Comparison

@@ -1,5 +1,8 @@
 """The refusals."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class BMCError(Exception):
     """Base of every refusal: bad input, or an estimate that cannot be trusted."""
@@ -11,3 +14,13 @@ class UnreliableEstimateError(BMCError):
 
 class ImproperError(BMCError):
     """A prior or a posterior has no finite integral."""
+
+
+@contextmanager
+def naming(model: str) -> Iterator[None]:
+    """Say which of several models a refusal is about."""
+    try:
+        yield
+    except BMCError as error:
+        error.args = (f"Model {model!r}: {error}",)
+        raise

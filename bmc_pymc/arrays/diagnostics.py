@@ -16,6 +16,27 @@ def autocorrelation_time(series: np.ndarray, chains: int) -> float:
     return float(table.size / array_stats.ess(table, method="mean"))
 
 
+def mixing(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rank-normalised split R-hat and bulk effective size, for draws of shape (chain, draw, coordinate)."""
+    if len(chains) == 1:
+        chains = chains[0, : chains.shape[1] // 2 * 2].reshape(2, -1, chains.shape[2])
+    with np.errstate(all="ignore"):
+        r_hat = array_stats.rhat(chains, chain_axis=0, draw_axis=1)
+        return np.nan_to_num(r_hat, nan=np.inf), array_stats.ess(chains, chain_axis=0, draw_axis=1)
+
+
+def log_mean(log_values: np.ndarray) -> float:
+    top = log_values.max()
+    return float(top + np.log(np.exp(log_values - top).mean())) if np.isfinite(top) else float(top)
+
+
+def resample(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Indices by systematic resampling, from weights that sum to 1."""
+    return np.searchsorted(np.cumsum(weights), (np.arange(size) + rng.random()) / size).clip(
+        max=len(weights) - 1
+    )
+
+
 def normalised_weights(log_weights: np.ndarray) -> np.ndarray:
     weights = np.exp(log_weights - log_weights.max())
     return weights / weights.sum()
@@ -39,5 +60,6 @@ def pareto_k(log_weights: np.ndarray) -> float:
     if top[-1] - top[3 * tail // 4] < 1e-6 or (top[tail // 2] - top[0] < 1e-9 and top[-1] - top[0] < 1):
         return -np.inf
     with np.errstate(all="ignore"):
-        index = float(array_stats.pareto_khat(log_weights[None], r_eff=1, tail="right", log_weights=True))
+        weights = np.exp(log_weights - top[-1])
+        index = float(array_stats.pareto_khat(weights[None], r_eff=1, tail="right"))
     return np.inf if np.isnan(index) else index

@@ -65,6 +65,10 @@ class Description:
     groups: tuple[str, ...] = ()
     """Hypotheses that the model belongs to, such as "flat"."""
     data_names: tuple[str, ...] = ()
+    priors: Mapping[str, str] = field(default_factory=dict)
+    """Each free variable's prior in words, for the record that is saved with a result."""
+    labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For plots: the "label" and "units" of variables, which become their attributes in a trace."""
     shared: SharedDensity | None = None
 
 

@@ -60,3 +60,29 @@ class BayesFactor:
     def __repr__(self) -> str:
         null = ", ".join(f"{name} = {value:g}" for name, value in self.null.items())
         return f"ln B01 = {self.log_b01:.3f} ± {self.error:.3f} for {null}  ({self.method})"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ModelCheck:
+    """What the audit found in a model that has an evidence."""
+
+    parameters: int
+    normalised: list[str]
+    """The terms of the prior whose integral is worked out, not assumed."""
+    log_prior_mass: float
+    """ln of the prior's integral as the model's logp has it, which is taken off ln Z."""
+    error: float
+    discrete: list[str]
+    periodic: list[str]
+    funnels: list[str]
+    """The variables that are non-centred before they are sampled or integrated."""
+
+    def __repr__(self) -> str:
+        notes = {
+            f"normalised (ln mass {self.log_prior_mass:.3f} ± {self.error:.3f})": self.normalised,
+            "summed over": self.discrete,
+            "integrated over one turn": self.periodic,
+            "non-centred": self.funnels,
+        }
+        lines = [f"{note}: {', '.join(names)}" for note, names in notes.items() if names]
+        return "\n".join([f"The model has an evidence. Parameters: {self.parameters}", *lines])

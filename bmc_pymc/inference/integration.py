@@ -1,0 +1,121 @@
+"""The integral of a density: by a bridge from its draws, or by importance sampling where there are none."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bmc_pymc.arrays.bridge import Bridge, Integral
+from bmc_pymc.arrays.exploration import explore
+from bmc_pymc.arrays.flow_fit import fit_flow
+from bmc_pymc.arrays.proposal import Proposal, Weighted
+from bmc_pymc.inference.sampling import NUTS, Fit
+from bmc_pymc.models.density import Density
+
+_FIRST_BATCH = 3000
+_MOST_NUMBERS = 2e7
+"""In all of a proposal's draws, which bounds both time and memory."""
+_MOST_POSTERIOR_DRAWS = 20_000
+_MOST_DISCREPANCY = 5.0
+_NEXT_TO_PERFECT = 0.85
+
+
+@dataclass(frozen=True, kw_only=True)
+class Integration:
+    integral: Integral
+    method: str
+    density: Density
+    proposal: Proposal
+    points: np.ndarray
+    """Equally weighted draws of the density."""
+
+
+def proposal_limit(ndim: int) -> int:
+    return int(min(400_000, _MOST_NUMBERS / ndim))
+
+
+def dequantised(density: Density, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Whole numbers spread over their unit cells."""
+    return (
+        points + density.discrete * rng.uniform(-0.5, 0.5, points.shape) if density.discrete.any() else points
+    )
+
+
+def half_fitted(fit: Fit, rng: np.random.Generator) -> tuple[Proposal, np.ndarray]:
+    """A proposal, and the draws by chain that had no part in shaping it."""
+    points = dequantised(fit.density, fit.run.points, rng)
+    chains, draws, ndim = points.shape
+    points = points[:, :: -(-chains * draws // _MOST_POSTERIOR_DRAWS)]
+    if fit.proposal is not None and (fit.sampler != NUTS or ndim <= 8):
+        return fit.proposal, points
+    half = points.shape[1] // 2
+    first = points[:, :half].reshape(-1, ndim)
+    flow = fit_flow(first, max(fit.diagnostics.ess / 2, len(first) / 4))
+    return Proposal((flow,)), points[:, half:]
+
+
+def bridge(
+    density: Density, proposal: Proposal, chains: np.ndarray, rng: np.random.Generator, target_error: float
+) -> tuple[Integration, bool]:
+    """Also whether the draws, by chain, are consistent with the density."""
+    points = chains.reshape(-1, density.ndim)
+    log_density = density(points)
+    ratios = log_density - proposal.log_density(points)
+
+    def link(sample: Weighted) -> Bridge:
+        return Bridge.between(ratios, sample.log_ratios, len(chains))
+
+    sample = Weighted.drawn(density, proposal, _FIRST_BATCH, rng)
+    sample = _enlarged(density, proposal, sample, rng, target_error, lambda sample: link(sample).integral)
+    result = link(sample)
+    at_posterior, at_proposal = np.c_[points, log_density], np.c_[sample.points, sample.log_density]
+    centre, spread = np.median(at_posterior, axis=0), at_posterior.std(axis=0) + 1e-9
+    with np.errstate(all="ignore"):
+        bounded = [
+            np.nan_to_num(np.tanh((values - centre) / (2 * spread))) for values in (at_posterior, at_proposal)
+        ]
+    discrepancy = max(result.discrepancy(*bounded), result.discrepancy(*map(np.square, bounded)))
+    found = Integration(
+        integral=result.integral, method="bridge", density=density, proposal=proposal, points=points
+    )
+    return found, discrepancy < _MOST_DISCREPANCY
+
+
+def importance(
+    density: Density, proposal: Proposal, rng: np.random.Generator, target_error: float
+) -> Integration:
+    """From a first guess at the proposal, which is kept only if it is next to perfect."""
+    sample = Weighted.drawn(density, proposal, _FIRST_BATCH, rng)
+    if sample.efficiency < _NEXT_TO_PERFECT:
+        proposal = explore(density, proposal.flows[0], rng)
+        sample = Weighted.drawn(density, proposal, _FIRST_BATCH, rng)
+    sample = _enlarged(density, proposal, sample, rng, target_error, Weighted.integral)
+    integral = sample.integral()
+    points = sample.resampled(min(len(sample), 4000), rng) if integral.reliable else sample.points
+    return Integration(
+        integral=integral, method="importance sampling", density=density, proposal=proposal, points=points
+    )
+
+
+def _enlarged(
+    density: Density,
+    proposal: Proposal,
+    sample: Weighted,
+    rng: np.random.Generator,
+    target_error: float,
+    estimate: Callable[[Weighted], Integral],
+) -> Weighted:
+    """More draws until the error is small enough and can be believed, or there is no room."""
+    limit, earlier = proposal_limit(density.ndim), math.inf
+    while len(sample) < limit:
+        integral = estimate(sample)
+        if integral.reliable and integral.error <= target_error:
+            break
+        if len(sample) > 20 * _FIRST_BATCH and not integral.error < 0.95 * earlier:
+            break
+        earlier = integral.error
+        growth = np.clip(1.1 * (integral.error / target_error) ** 2, 1.2 if integral.reliable else 2.5, 15)
+        more = min(int(len(sample) * growth), limit) - len(sample)
+        sample = sample.joined(Weighted.drawn(density, proposal, more, rng))
+    return sample

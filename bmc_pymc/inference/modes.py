@@ -1,0 +1,174 @@
+"""Looking for posterior mass that an integral's draws never reached."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from bmc_pymc.arrays.diagnostics import log_mean
+from bmc_pymc.arrays.flow import Flow
+from bmc_pymc.arrays.optimise import climb, laplace_covariance
+from bmc_pymc.arrays.proposal import Weighted
+from bmc_pymc.errors import ImproperError, UnreliableEstimateError
+from bmc_pymc.inference.integration import Integration
+from bmc_pymc.models.density import Density
+from bmc_pymc.models.subject import Subject
+
+_CLIMBS = 24
+_PEAKS_WEIGHED = 5
+_MOST_RELABELLINGS = 200
+_DECADES = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    missed_share: float = 0.0
+    """The mass of the heaviest region missed, as a multiple of the integral."""
+    peak: np.ndarray | None = None
+    spike: bool = False
+    """Whether the density rises far above that of any draw, as it does in the neck of a funnel."""
+
+
+def search(found: Integration, starts: np.ndarray, rng: np.random.Generator) -> Search:
+    """Climb from points spread over the prior and from relabelled draws, and weigh the peaks that are new."""
+    density, proposal = found.density, found.proposal
+    draws = found.points[rng.permutation(len(found.points))[:1500]]
+    levels = density(draws)
+    ceiling = float(np.quantile(levels - proposal.log_density(draws), 0.999)) + 1
+    scale = np.subtract(*np.quantile(draws, [0.84, 0.16], axis=0)) / 2 + 1e-12
+
+    candidates = np.vstack([starts, _relabelled(density, draws[np.argsort(-levels)[len(draws) // 4]])])
+    heights = density(candidates)
+    candidates, heights = candidates[np.isfinite(heights)], heights[np.isfinite(heights)]
+    orders = (
+        np.argsort(-heights),
+        np.argsort(proposal.log_density(candidates) - heights),
+        rng.permutation(len(heights)),
+    )
+    chosen = np.unique(np.concatenate([order[: _CLIMBS // 3] for order in orders]))
+    peaks, heights = climb(
+        density.value_and_gradient,
+        np.vstack([draws[:1], candidates[chosen]]),
+        scale=scale,
+        iterations=80,
+        tolerance=1e-3,
+    )
+    result = Search(spike=bool(heights.max() > levels.max() + 3 + density.ndim))
+
+    new = (heights - proposal.log_density(peaks) > ceiling) & (heights > levels.min() - 15 - 2 * density.ndim)
+    weighed: list[np.ndarray] = []
+    for index in sorted(np.flatnonzero(new), key=lambda index: -heights[index]):
+        peak = peaks[index]
+        if len(weighed) == _PEAKS_WEIGHED or any(
+            np.abs((peak - other) / scale).max() < 1e-2 for other in weighed
+        ):
+            continue
+        weighed.append(peak)
+        if density.discrete.any():
+            # There is no curvature along whole numbers, so the peak is taken to be as wide as the known one.
+            log_share = heights[index] - max(heights[0], levels.max())
+        else:
+            log_share = _log_mass_near(peak, found, scale, ceiling, rng) - found.integral.log_z
+        share = math.exp(min(log_share, 700))
+        if share > max(result.missed_share, 0.01, found.integral.error / 2):
+            result = Search(missed_share=share, peak=peak, spike=result.spike)
+    return result
+
+
+def missed_mode(density: Density, result: Search) -> UnreliableEstimateError:
+    assert result.peak is not None
+    values = density.variables(result.peak[None])
+    with np.printoptions(precision=3, threshold=6):
+        place = ", ".join(
+            f"{name} = {values[name][0].round(4)}" for name in list(dict.fromkeys(density.owners))[:6]
+        )
+    return UnreliableEstimateError(
+        f"The draws missed a mode at {place}, which holds about {result.missed_share:.2g} times their mass. If it is "
+        "a relabelling of components, order them (transform=pm.distributions.transforms.ordered). Otherwise give "
+        "each mode a model of its own, and compare those."
+    )
+
+
+def _log_mass_near(
+    peak: np.ndarray, found: Integration, scale: np.ndarray, ceiling: float, rng: np.random.Generator
+) -> float:
+    """Only where the ratio to the first proposal is beyond that of the draws, so that nothing counts twice."""
+    covariance = laplace_covariance(found.density.value_and_gradient, peak, scale)
+    sample = Weighted.drawn(
+        found.density, Flow.gaussian(peak, scale**2 if covariance is None else covariance), 1000, rng
+    )
+    with np.errstate(invalid="ignore"):
+        beyond = sample.log_density - found.proposal.log_density(sample.points) > ceiling
+    # One freak weight is no mode.
+    ratios = np.sort(np.where(beyond, sample.log_ratios, -np.inf))
+    return log_mean(np.minimum(ratios, ratios[-3]))
+
+
+def _relabelled(density: Density, point: np.ndarray) -> np.ndarray:
+    """A draw with components swapped, variables exchanged or signs flipped."""
+    free = set(density.owners)
+    values = {name: value[0] for name, value in density.variables(point[None]).items()}
+    values = {name: value for name, value in values.items() if name in density.evaluators.program.values}
+    names = [name for name in values if name in free]
+    changes: list[dict[str, np.ndarray]] = []
+    for length in sorted({n for name in names for n in values[name].shape if n > 1} | {2}):
+        for pair in [(0, 1), (0, length - 1), (length - 2, length - 1)][: 1 if length == 2 else 3]:
+            swapped = {name: _swap(values[name], length, pair) for name in names}
+            changes += [swapped, *({name: value} for name, value in swapped.items())]
+    changes += [{name: -values[name]} for name in names] + [{name: -values[name] for name in names}]
+    for first, second in combinations(names[:12], 2):
+        changes.append({first: -values[first], second: -values[second]})
+        if values[first].shape == values[second].shape and values[first].dtype == values[second].dtype:
+            changes.append({first: values[second], second: values[first]})
+    changed = [values | change for change in changes[:_MOST_RELABELLINGS]]
+    points = density.unconstrain({name: np.stack([each[name] for each in changed]) for name in values})
+    return points[~np.isclose(points, point, atol=0.5 * density.discrete + 1e-8).all(axis=1)]
+
+
+def _swap(value: np.ndarray, length: int, pair: tuple[int, int]) -> np.ndarray:
+    """Two components exchanged, along the last axis of that length or, for whole numbers, as labels."""
+    if value.dtype.kind != "f":
+        return np.where(value == pair[0], pair[1], np.where(value == pair[1], pair[0], value))
+    if length not in value.shape:
+        return value
+    order = np.arange(length)
+    order[list(pair)] = pair[::-1]
+    return np.take(value, order, axis=value.ndim - 1 - value.shape[::-1].index(length))
+
+
+def require_finite_integral(subject: Subject, density: Density, points: np.ndarray, log_z: float) -> None:
+    """Refuse if widening the range of an improper variable by many decades would move the integral.
+
+    Each of its coordinates, then all together, is pushed out with the others left as they are in some draws.
+    """
+    suspects = np.flatnonzero(np.isin(density.owners, list(subject.possibly_improper)))
+    if not len(suspects):
+        return
+    draws, spread = points[:: max(len(points) // 16, 1)][:16], points.std(axis=0)
+    volume = np.linalg.slogdet(2 * np.pi * np.atleast_2d(np.cov(points.T)))[1] / 2
+    decades = np.arange(2, _DECADES + 1, 2)
+    straight = np.array([subject.graph.transforms[density.owners[j]] is None for j in suspects])
+    for group in [
+        *([k] for k in range(len(suspects))),
+        *([list(range(len(suspects)))] * (len(suspects) > 1)),
+    ]:
+        columns = suspects[group]
+        # A transformed coordinate is a logarithm, for which a decade is a step of ln 10.
+        reach = np.where(
+            straight[group], 10.0 ** decades[:, None] * spread[columns], np.log(10) * decades[:, None]
+        )
+        heading = np.where(straight[group], draws[:, columns] / spread[columns], 1.0)
+        heading /= np.abs(heading).max(axis=1, keepdims=True)
+        probes = np.broadcast_to(draws, (2, len(decades), *draws.shape)).copy()
+        probes[..., columns] += np.array([1, -1])[:, None, None, None] * reach[:, None] * heading
+        widening = np.log(np.where(straight[group], reach, 1.0) / spread[columns]).max(axis=1)
+        heights = density(probes.reshape(-1, density.ndim)).reshape(2, len(decades), -1).max(axis=(0, 2))
+        # Only the farther half counts: a proper heavy tail may hold a little mass nearer in.
+        log_share = (heights + volume + widening)[len(decades) // 2 :].max() - log_z
+        if log_share > math.log(0.01):
+            raise ImproperError(
+                f"The density is improper in practice: far out in {density.owners[columns[0]]!r} it falls so slowly "
+                f"that widening the range by up to {_DECADES} decades would add about 10^{log_share / math.log(10):.0f} "
+                "times the mass found. Use more data, or a proper prior."
+            )

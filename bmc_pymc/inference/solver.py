@@ -1,0 +1,150 @@
+"""Checked integrals of a model's densities: each is right within its error, or a refusal."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bmc_pymc.arrays.bridge import Integral
+from bmc_pymc.arrays.flow import Flow
+from bmc_pymc.arrays.flow_fit import can_fit, fit_flow
+from bmc_pymc.arrays.proposal import Proposal
+from bmc_pymc.errors import BMCError, ImproperError, UnreliableEstimateError
+from bmc_pymc.inference.integration import Integration, bridge, dequantised, half_fitted, importance
+from bmc_pymc.inference.modes import missed_mode, require_finite_integral, search
+from bmc_pymc.inference.sampling import Fit, Settings, first_guess, sample_density
+from bmc_pymc.models.density import Density
+from bmc_pymc.models.subject import Subject
+
+_STARTS = 300
+_LARGEST_ERROR = 0.3
+"""Past this, a relative error in Z no longer describes the error in ln Z."""
+_MOST_ADAPTED_DIMENSIONS = 150
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solver:
+    subject: Subject
+    rng: np.random.Generator
+    target_error: float
+    settings: Settings = Settings()
+
+    def starts(self, density: Density) -> np.ndarray:
+        return self.subject.starts(density, _STARTS, self.rng)
+
+    def sample(self, forms: list[Density]) -> tuple[Fit, Integration]:
+        """NUTS, vouched for by a bridge and by a search for modes."""
+        starts = [self.starts(density) for density in forms]
+        for last in (False, False, True):
+            try:
+                fit = sample_density(forms, starts, self.rng, self.settings)
+            except UnreliableEstimateError as error:
+                if set(forms[0].owners) & set(self.subject.possibly_improper):
+                    raise ImproperError(f"The density seems improper. {error}") from error
+                raise
+            found, consistent = bridge(fit.density, *half_fitted(fit, self.rng), self.rng, self.target_error)
+            result = search(found, self.starts(fit.density), self.rng)
+            if result.peak is not None:
+                if last or result.missed_share < 200:
+                    raise missed_mode(fit.density, result)
+                # What was sampled is negligible beside the peak just found, so start again from there.
+                forms, starts = [fit.density], [result.peak[None]]
+            elif consistent and self._usable(found) and not (result.spike and fit.diagnostics.divergences):
+                require_finite_integral(self.subject, fit.density, found.points, found.integral.log_z)
+                return fit, found
+        raise self._unreliable(found)
+
+    def from_fits(self, fits: list[Fit], *, verified: bool) -> Integration:
+        """From the user's draws in each set of coordinates. ``verified``: they carry this model's logp."""
+        fit, proposal, chains = self._best_coordinates(fits)
+        found, consistent = bridge(fit.density, proposal, chains, self.rng, self.target_error)
+        diagnostics = fit.diagnostics
+        mixed = diagnostics.r_hat < 1.05 and diagnostics.divergences <= 0.002 * diagnostics.draws
+        if not (consistent or verified or not mixed or self.subject.graph.funnels):
+            raise BMCError(
+                "The draws do not follow this model's posterior: they may come from another model, other data or an "
+                "approximation such as ADVI. Sample this model with pm.sample."
+            )
+        if not (consistent and mixed and self._usable(found)):
+            # The draws only say where to look; the answer then rests on the model alone.
+            found = importance(fit.density, found.proposal, self.rng, self.target_error)
+            if not self._usable(found):
+                return self._by_sampling([each.density for each in fits], found)
+        return self._searched(found, diverged=diagnostics.divergences > 0)
+
+    def integrate(self, forms: list[Density], near: dict[str, np.ndarray] | None = None) -> Integration:
+        """With no draws of the density itself. ``near`` are values of its variables that lie somewhere close."""
+        density = forms[0]
+        if not density.ndim:
+            return self._at_point(density)
+        starts = self.starts(density)
+        guide = np.zeros((0, density.ndim)) if near is None else density.unconstrain(near)
+        guide = dequantised(density, guide[np.isfinite(guide).all(axis=1)], self.rng)
+        found = None
+        for flow in self._proposals(density, starts, guide):
+            found = importance(density, Proposal((flow,)), self.rng, self.target_error)
+            if self._usable(found):
+                return self._searched(found, diverged=False)
+        return self._by_sampling(forms, found)
+
+    def _proposals(self, density: Density, starts: np.ndarray, guide: np.ndarray) -> Iterator[Flow]:
+        """Only as many as are asked for are worked out."""
+        if density.ndim > _MOST_ADAPTED_DIMENSIONS:
+            return
+        if len(guide) > 100 and can_fit(guide):
+            yield fit_flow(guide, len(guide) / 4)
+        flow, points = first_guess(density, np.vstack([guide[:100], starts]), self.rng)
+        yield flow or Flow.gaussian(points[0], np.full(density.ndim, 4.0))
+
+    def _at_point(self, density: Density) -> Integration:
+        points = np.zeros((1, 0))
+        integral = Integral(log_z=float(density(points)[0]), error=0.0)
+        return Integration(
+            integral=integral, method="exact", density=density, proposal=Proposal(()), points=points
+        )
+
+    def _by_sampling(self, forms: list[Density], failed: Integration | None) -> Integration:
+        if forms[0].discrete.any() or not forms[0].evaluators.differentiable:
+            raise self._unreliable(failed)
+        return self.sample(forms)[1]
+
+    def _best_coordinates(self, fits: list[Fit]) -> tuple[Fit, Proposal, np.ndarray]:
+        """The first, unless its proposal fits much worse than another's."""
+        options = [(fit, *half_fitted(fit, self.rng)) for fit in fits[:1]]
+
+        def misfit(fit: Fit, proposal: Proposal, chains: np.ndarray) -> float:
+            points = chains.reshape(-1, fit.density.ndim)[::4]
+            return float(
+                np.subtract(*np.quantile(fit.density(points) - proposal.log_density(points), [0.9, 0.1]))
+            )
+
+        if len(fits) > 1 and (first := misfit(*options[0])) > 3:
+            other = (fits[1], *half_fitted(fits[1], self.rng))
+            if misfit(*other) < first / 1.5:
+                return other
+        return options[0]
+
+    def _usable(self, found: Integration) -> bool:
+        return found.integral.reliable and found.integral.error < _LARGEST_ERROR
+
+    def _searched(self, found: Integration, *, diverged: bool) -> Integration:
+        require_finite_integral(self.subject, found.density, found.points, found.integral.log_z)
+        result = search(found, self.starts(found.density), self.rng)
+        if result.peak is not None:
+            raise missed_mode(found.density, result)
+        if result.spike and diverged:
+            raise UnreliableEstimateError(
+                "The trace has divergences, and the density rises far above all its draws, as in the neck of a funnel "
+                "that they missed. Write the hierarchy in non-centred form (x = mu + sigma * z) and sample again."
+            )
+        return found
+
+    def _unreliable(self, found: Integration | None) -> UnreliableEstimateError:
+        figures = ""
+        if found is not None and math.isfinite(found.integral.error):
+            figures = f" (error {found.integral.error:.2g}, Pareto k {found.integral.pareto_k:.2f})"
+        return UnreliableEstimateError(
+            f"No proposal matches this density well enough to trust its integral{figures}. Sample more draws, "
+            "marginalise discrete variables, or reparameterise so that the posterior is closer to normal."
+        )

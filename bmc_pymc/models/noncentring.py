@@ -1,0 +1,65 @@
+"""Coordinates without the funnel that a hierarchical scale makes, whose neck NUTS misses."""
+
+from dataclasses import dataclass
+
+import pytensor.tensor as pt
+from pymc.distributions.multivariate import ZeroSumNormalRV
+from pymc.distributions.timeseries import RandomWalkRV
+from pymc.logprob.transforms import Transform
+from pytensor.graph import Variable
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random import basic
+
+_LOCATION_SCALE = (basic.NormalRV, basic.StudentTRV, basic.CauchyRV, basic.LaplaceRV, basic.LogisticRV)
+
+
+class _Steps(Transform):
+    """A walk's start, then its steps."""
+
+    def forward(self, value: TensorVariable, *inputs: Variable) -> TensorVariable:
+        return pt.concatenate([value[:1], pt.diff(value)])
+
+    def backward(self, value: TensorVariable, *inputs: Variable) -> TensorVariable:
+        return pt.cumsum(value)
+
+    def log_jac_det(self, value: TensorVariable, *inputs: Variable) -> TensorVariable:
+        return pt.zeros(())
+
+
+@dataclass(frozen=True)
+class NonCentred(Transform):
+    """The variable, after its ``base`` transform, is ``location + scale * z``."""
+
+    location: TensorVariable | float
+    scale: TensorVariable
+    base: Transform | None
+
+    def forward(self, value: TensorVariable, *inputs: Variable) -> TensorVariable:
+        return ((self.base.forward(value, *inputs) if self.base else value) - self.location) / self.scale
+
+    def backward(self, value: TensorVariable, *inputs: Variable) -> TensorVariable:
+        centred = self.location + self.scale * value
+        return self.base.backward(centred, *inputs) if self.base else centred
+
+    def log_jac_det(self, value: TensorVariable, *inputs: Variable) -> TensorVariable:
+        rest = self.base.log_jac_det(self.location + self.scale * value, *inputs).sum() if self.base else 0.0
+        return pt.sum(pt.log(self.scale) + pt.zeros_like(value)) + rest
+
+
+def noncentred(rv: Variable, transform: Transform | None) -> NonCentred | None:
+    """For the distributions that have a location and a scale."""
+    op, inputs = rv.owner.op, rv.owner.inputs
+    if isinstance(op, _LOCATION_SCALE) and transform is None:
+        return NonCentred(inputs[-2], inputs[-1], None)
+    if isinstance(op, basic.LogNormalRV) and getattr(transform, "name", None) == "log":
+        return NonCentred(inputs[-2], inputs[-1], transform)
+    if isinstance(op, basic.MvNormalRV) and transform is None:
+        return NonCentred(inputs[-2], pt.sqrt(pt.diagonal(inputs[-1], axis1=-2, axis2=-1)), None)
+    if isinstance(op, ZeroSumNormalRV) and getattr(transform, "name", None) == "zerosum":
+        return NonCentred(0.0, op.dist_params(rv.owner)[0], transform)
+    if isinstance(op, RandomWalkRV) and transform is None and rv.ndim == 1:
+        innovation, steps = inputs[1:3]
+        if isinstance(innovation.owner.op, _LOCATION_SCALE):
+            location, scale = (pt.broadcast_to(p, (steps,)) for p in innovation.owner.inputs[-2:])
+            return NonCentred(pt.concatenate([[0.0], location]), pt.concatenate([[1.0], scale]), _Steps())
+    return None

@@ -1,0 +1,22 @@
+"""One model's share of a comparison, as it comes back from a worker or out of a checkpoint."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import xarray as xr
+
+from bmc_pymc.results.estimates import Evidence
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outcome:
+    trace: xr.DataTree
+    evidence: Evidence | None
+    log_prior_mass: float = 0.0
+    prior_mass_error: float = 0.0
+    details: dict[str, float] = field(default_factory=dict)
+    log_densities: np.ndarray
+    """The marginal posterior at each null below this model; NaN where the draws cannot give it."""
+    density_covariance: np.ndarray
+    refusals: list[str] = field(default_factory=list)
+    """Why the evidence or a density is missing."""
