@@ -9,7 +9,14 @@ from .inference.evidence import sample as sample
 from .inference.savage_dickey import savage_dickey as savage_dickey
 from .io.chains import read_chain as read_chain
 from .io.getdist import to_getdist as to_getdist
-from .io.storage import load as load
-from .io.storage import save as save
+from .plots.bayes_factors import plot_bayes_factors as plot_bayes_factors
+from .plots.contours import plot_contours as plot_contours
+from .plots.posteriors import plot_average as plot_average
+from .plots.posteriors import plot_savage_dickey as plot_savage_dickey
+from .results.averaging import Average as Average
 from .results.averaging import average as average
 from .results.comparison import Comparison as Comparison
+from .results.estimates import BayesFactor as BayesFactor
+from .results.estimates import Evidence as Evidence
+from .storage.files import load as load
+from .storage.files import save as save

@@ -13,7 +13,7 @@ import numpy as np
 
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.runtime import progress, quiet
-from bmc_pymc.io.storage import load, save
+from bmc_pymc.storage.files import load, save
 
 type Folder = str | os.PathLike[str] | None
 

@@ -1,1 +1,1 @@
-"""Reading chains, and saving and loading results."""
+"""Chains in other programs' formats."""

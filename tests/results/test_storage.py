@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from results.synthetic import comparison, trace
 
 from bmc_pymc.errors import BMCError
-from bmc_pymc.io.storage import load, save
 from bmc_pymc.results.averaging import average
 from bmc_pymc.results.comparison import Comparison, Route
 from bmc_pymc.results.estimates import BayesFactor, Evidence
+from bmc_pymc.storage.files import load, save
 
 VALUES = np.random.default_rng(0).normal(size=400)
 

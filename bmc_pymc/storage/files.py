@@ -15,8 +15,8 @@ import numpy as np
 import xarray as xr
 
 from bmc_pymc.errors import BMCError
-from bmc_pymc.io.storage_codec import Encoder, decode, result_classes
-from bmc_pymc.io.storage_netcdf import OWN_GROUP, Writer, checksum, read_array
+from bmc_pymc.storage.codec import Encoder, decode, result_classes
+from bmc_pymc.storage.netcdf import OWN_GROUP, Writer, checksum, read_array
 
 FORMAT_VERSION = 1
 

@@ -21,7 +21,7 @@ import xarray as xr
 
 from bmc_pymc import results
 from bmc_pymc.errors import BMCError
-from bmc_pymc.io.storage_netcdf import Writer, checksum, plain_dtype, read_array
+from bmc_pymc.storage.netcdf import Writer, checksum, plain_dtype, read_array
 
 _VALUES = "__values__"
 _LARGEST_INLINE = 64
