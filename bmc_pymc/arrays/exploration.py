@@ -17,10 +17,10 @@ from bmc_pymc.arrays.proposal import LogDensity, Proposal, Weighted
 
 _MOST_ROUNDS = 12
 _STEPS = 5
-_WIDE_SHARE = 0.25
+_WIDE_SHARE = 0.2
 
 
-def explore(density: LogDensity, flow: Flow, rng: np.random.Generator) -> Proposal:
+def explore(density: LogDensity, flow: Flow, bounded: np.ndarray, rng: np.random.Generator) -> Proposal:
     """A flow fitted to the density, mixed with one fitted to its flattened form."""
     # At this power, draws of the flattened form of a normal density weigh in at half their number.
     power = max(0.5, 1 - math.sqrt(1.4 / flow.ndim))
@@ -33,21 +33,21 @@ def explore(density: LogDensity, flow: Flow, rng: np.random.Generator) -> Propos
         settled = settled + 1 if len(levels) > 1 and abs(levels[-1] - levels[-2]) < 0.06 else 0
         if (settled and enough) or settled == 3 or np.isfinite(sample.log_ratios).sum() < 20:
             break
-        rows = _resampled_gently(sample.log_ratios, size, size / 4, rng)
-        points = _moved(density, power, sample.points[rows], sample.log_density[rows], rng)
+        rows = resampled_gently(sample.log_ratios, size, size / 4, rng)
+        points = moved(density, power, sample.points[rows], sample.log_density[rows], rng)
         if not can_fit(points):
             break
         flow = fit_flow(points, size / 2)
     log_ratios = sample.log_ratios + (1 / power - 1) * sample.log_density
     if np.isfinite(log_ratios).sum() >= 20:
-        rows = _resampled_gently(log_ratios, 2 * size, size / 4, rng)
-        points = _moved(density, 1.0, sample.points[rows], sample.log_density[rows] / power, rng)
+        rows = resampled_gently(log_ratios, 2 * size, size / 4, rng)
+        points = moved(density, 1.0, sample.points[rows], sample.log_density[rows] / power, rng)
         if can_fit(points):
-            return Proposal((fit_flow(points, size), flow), (1 - _WIDE_SHARE, _WIDE_SHARE))
+            return Proposal.fitted(points, size, bounded, rng).widened(flow, _WIDE_SHARE)
     return Proposal((flow,))
 
 
-def _resampled_gently(log_ratios: np.ndarray, size: int, least: float, rng: np.random.Generator) -> np.ndarray:
+def resampled_gently(log_ratios: np.ndarray, size: int, least: float, rng: np.random.Generator) -> np.ndarray:
     """Indices by weights that are flattened until ``least`` of them count."""
     rows = np.flatnonzero(np.isfinite(log_ratios))
     ratios, least = log_ratios[rows] - log_ratios[rows].max(), min(least, len(rows) / 2)
@@ -56,7 +56,7 @@ def _resampled_gently(log_ratios: np.ndarray, size: int, least: float, rng: np.r
     return rng.permutation(rows[resample(normalised_weights(ratios), size, rng)])
 
 
-def _moved(
+def moved(
     density: LogDensity, power: float, points: np.ndarray, levels: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Differential evolution (ter Braak 2006): each step is part of the gap between two other points."""

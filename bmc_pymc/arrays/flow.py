@@ -24,18 +24,49 @@ from bmc_pymc.arrays.native import (
     transport_rows,
 )
 
-# A share of the proposal's draws is Student-t, which bounds the weights where the fit is too narrow.
-_HEAVY_SHARE = 0.15
-_HEAVY_DOF = 4.0
+# The proposal's base is normal, but in some draws one coordinate is far out and in others all are. That bounds
+# the weights where the fit is too narrow.
+_NORMAL, _ONE_HEAVY, _ALL_HEAVY = _BASE_SHARES = (0.8, 0.14, 0.06)
+_ONE_HEAVY_SCALE = 2.0
+_DOF = 3.0
+"""`_log_base_density` has the exponent that goes with it written out as a square."""
+
+
+def _heavy_odds(ndim: int) -> np.ndarray:
+    """The first coordinates set the scales of the others, so their tails matter most."""
+    odds = 1 / np.maximum(np.arange(ndim), 4)
+    return odds / odds.sum()
+
+
+def _log_student(square: np.ndarray, ndim: int) -> np.ndarray:
+    power = (_DOF + ndim) / 2
+    return (
+        gammaln(power)
+        - gammaln(_DOF / 2)
+        - ndim / 2 * math.log(_DOF * math.pi)
+        - power * np.log1p(square / _DOF)
+    )
+
+
+def _draw_base(size: int, ndim: int, rng: np.random.Generator) -> np.ndarray:
+    z = rng.standard_normal((size, ndim))
+    kinds = rng.choice(3, size, p=_BASE_SHARES)
+    stretch = np.sqrt(_DOF / rng.chisquare(_DOF, size))
+    one = np.flatnonzero(kinds == 1)
+    z[one, rng.choice(ndim, len(one), p=_heavy_odds(ndim))] *= _ONE_HEAVY_SCALE * stretch[one]
+    z[kinds == 2] *= stretch[kinds == 2, None]
+    return z
 
 
 def _log_base_density(z: np.ndarray) -> np.ndarray:
-    ndim, square = z.shape[1], np.einsum("ij,ij->i", z, z)
-    normal = -0.5 * (square + ndim * math.log(2 * math.pi))
-    power = (_HEAVY_DOF + ndim) / 2
-    constant = gammaln(power) - gammaln(_HEAVY_DOF / 2) - ndim / 2 * math.log(_HEAVY_DOF * math.pi)
-    heavy = constant - power * np.log1p(square / _HEAVY_DOF)
-    return np.logaddexp(normal + math.log1p(-_HEAVY_SHARE), heavy + math.log(_HEAVY_SHARE))
+    ndim, squares = z.shape[1], z * z
+    square, largest = squares.sum(axis=1), squares.max(axis=1)
+    # Each coordinate's ratio of its heavy density to the normal one, less a common factor that could overflow.
+    ratios = np.exp((squares - largest[:, None]) / 2) / np.square(1 + squares / (_DOF * _ONE_HEAVY_SCALE**2))
+    at_zero = math.exp(_log_student(np.zeros(()), 1)) / _ONE_HEAVY_SCALE * math.sqrt(2 * math.pi)
+    mixed = _NORMAL * np.exp(-largest / 2) + _ONE_HEAVY * at_zero * ratios @ _heavy_odds(ndim)
+    light = np.log(mixed) - (square - largest + ndim * math.log(2 * math.pi)) / 2
+    return np.logaddexp(light, math.log(_ALL_HEAVY) + _log_student(square, ndim))
 
 
 @dataclass(frozen=True)
@@ -86,13 +117,15 @@ class Flow:
         """The constant and the features of the first few coordinates, a row for each point."""
         return self._apply(np.empty(x.shape), np.array(x, order="C"), True, 1 + coordinates * FEATURES)[1]
 
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        return self.forward(_draw_base(size, self.ndim, rng))[0]
+
     def sample(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Draws from the proposal, and its log density at each."""
-        z = rng.standard_normal((size, self.ndim))
-        heavy = rng.random(size) < _HEAVY_SHARE
-        z[heavy] *= np.sqrt(_HEAVY_DOF / rng.chisquare(_HEAVY_DOF, (heavy.sum(), 1)))
+        z = _draw_base(size, self.ndim, rng)
         x, log_determinant = self.forward(z)
-        return x, _log_base_density(z) - log_determinant
+        with np.errstate(all="ignore"):
+            return x, _log_base_density(z) - log_determinant
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         z, log_determinant = self.inverse(x)

@@ -17,7 +17,7 @@ _BLUNTEST_WALL = 0.6
 """Deviations from the 0.5% to the 12.5% point, which in a normal distribution are 1.4."""
 # What a term must add to twice the log likelihood. Curved terms pay more, as they extrapolate worse.
 _LINEAR_PENALTY, _CURVED_PENALTY = 5.0, 14.0
-_HINGE_QUANTILES = (0.02, 0.4, 0.75, 0.93)
+_HINGE_QUANTILES = (0.1, 0.4, 0.75, 0.93)
 
 
 def can_fit(points: np.ndarray) -> bool:

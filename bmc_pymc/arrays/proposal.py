@@ -7,33 +7,66 @@ from dataclasses import dataclass
 import numpy as np
 
 from bmc_pymc.arrays.bridge import Integral
+from bmc_pymc.arrays.clouds import Clouds
 from bmc_pymc.arrays.diagnostics import log_mean, normalised_weights, pareto_k, resample, weights_ess
 from bmc_pymc.arrays.flow import Flow
+from bmc_pymc.arrays.flow_fit import fit_flow
 
 type LogDensity = Callable[[np.ndarray], np.ndarray]
 
 _OUTSIZED = 10.0
+_MOST_CLOUD_DIMENSIONS = 16
 
 
 @dataclass(frozen=True)
 class Proposal:
     flows: tuple[Flow, ...]
-    """The first fits the density best; the others are wider."""
+    """The first fits the density best."""
     shares: tuple[float, ...] = (1.0,)
+    """The flows', then that of the clouds."""
+    clouds: Clouds | None = None
+
+    @classmethod
+    def fitted(
+        cls, points: np.ndarray, effective_size: float, bounded: np.ndarray, rng: np.random.Generator
+    ) -> "Proposal":
+        """A flow and, in few dimensions, clouds. ``bounded`` marks the coordinates that are logits."""
+        flow, ndim = fit_flow(points, effective_size), points.shape[1]
+        if ndim > _MOST_CLOUD_DIMENSIONS:
+            return cls((flow,))
+        clouds = Clouds.fitted(
+            points, bounded, int(np.clip(effective_size / (15 * ndim), 1, 2 * min(ndim, 6))), rng
+        )
+        some = points[:: -(-len(points) // 1000)]
+        lead = np.clip(np.nan_to_num(clouds.log_density(some) - flow.log_density(some)), -30, 30)
+        share = 0.5
+        for _ in range(20):
+            share = float(np.mean(share / (share + (1 - share) * np.exp(-lead))))
+        share = float(np.clip(share, 0.2, 0.7))
+        return cls((flow,), (1 - share, share), clouds)
+
+    def widened(self, flow: Flow, share: float) -> "Proposal":
+        shares = [(1 - share) * each for each in self.shares]
+        shares.insert(len(self.flows), share)
+        return Proposal((*self.flows, flow), tuple(shares), self.clouds)
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Draws, and the log density at each."""
-        if len(self.flows) == 1:
+        if len(self.shares) == 1:
             return self.flows[0].sample(size, rng)
         counts = rng.multinomial(size, self.shares)
         points = rng.permutation(
-            np.vstack([f.sample(n, rng)[0] for f, n in zip(self.flows, counts, strict=True)])
+            np.vstack([part.draw(n, rng) for part, n in zip(self._parts, counts, strict=True)])
         )
         return points, self.log_density(points)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        parts = zip(self.flows, self.shares, strict=True)
-        return np.logaddexp.reduce([flow.log_density(points) + np.log(share) for flow, share in parts])
+        parts = zip(self._parts, self.shares, strict=True)
+        return np.logaddexp.reduce([part.log_density(points) + np.log(share) for part, share in parts])
+
+    @property
+    def _parts(self) -> tuple[Flow | Clouds, ...]:
+        return self.flows if self.clouds is None else (*self.flows, self.clouds)
 
 
 @dataclass(frozen=True)
@@ -52,7 +85,11 @@ class Weighted:
         log_density = density(points)
         with np.errstate(invalid="ignore"):
             ratios = log_density - log_proposal
-        return cls(np.nan_to_num(points), log_density, np.where(np.isfinite(ratios), ratios, -np.inf))
+        return cls(
+            np.nan_to_num(points, posinf=0, neginf=0),
+            log_density,
+            np.where(np.isfinite(ratios), ratios, -np.inf),
+        )
 
     def __len__(self) -> int:
         return len(self.points)

@@ -8,7 +8,6 @@ import numpy as np
 
 from bmc_pymc.arrays.bridge import Bridge, Integral
 from bmc_pymc.arrays.exploration import explore
-from bmc_pymc.arrays.flow_fit import fit_flow
 from bmc_pymc.arrays.proposal import Proposal, Weighted
 from bmc_pymc.inference.sampling import NUTS, Fit
 from bmc_pymc.models.density import Density
@@ -47,12 +46,12 @@ def half_fitted(fit: Fit, rng: np.random.Generator) -> tuple[Proposal, np.ndarra
     points = dequantised(fit.density, fit.run.points, rng)
     chains, draws, ndim = points.shape
     points = points[:, :: -(-chains * draws // _MOST_POSTERIOR_DRAWS)]
-    if fit.proposal is not None and (fit.sampler != NUTS or ndim <= 8):
+    if fit.proposal is not None and fit.sampler != NUTS:
         return fit.proposal, points
     half = points.shape[1] // 2
     first = points[:, :half].reshape(-1, ndim)
-    flow = fit_flow(first, max(fit.diagnostics.ess / 2, len(first) / 4))
-    return Proposal((flow,)), points[:, half:]
+    size = max(fit.diagnostics.ess / 2, len(first) / 4)
+    return Proposal.fitted(first, size, fit.density.bounded, rng), points[:, half:]
 
 
 def bridge(
@@ -67,7 +66,7 @@ def bridge(
         return Bridge.between(ratios, sample.log_ratios, len(chains))
 
     sample = Weighted.drawn(density, proposal, _FIRST_BATCH, rng)
-    sample = _enlarged(density, proposal, sample, rng, target_error, lambda sample: link(sample).integral)
+    sample = enlarged(density, proposal, sample, rng, target_error, lambda sample: link(sample).integral)
     result = link(sample)
     at_posterior, at_proposal = np.c_[points, log_density], np.c_[sample.points, sample.log_density]
     centre, spread = np.median(at_posterior, axis=0), at_posterior.std(axis=0) + 1e-9
@@ -88,9 +87,9 @@ def importance(
     """From a first guess at the proposal, which is kept only if it is next to perfect."""
     sample = Weighted.drawn(density, proposal, _FIRST_BATCH, rng)
     if sample.efficiency < _NEXT_TO_PERFECT:
-        proposal = explore(density, proposal.flows[0], rng)
+        proposal = explore(density, proposal.flows[0], density.bounded, rng)
         sample = Weighted.drawn(density, proposal, _FIRST_BATCH, rng)
-    sample = _enlarged(density, proposal, sample, rng, target_error, Weighted.integral)
+    sample = enlarged(density, proposal, sample, rng, target_error, Weighted.integral)
     integral = sample.integral()
     points = sample.resampled(min(len(sample), 4000), rng) if integral.reliable else sample.points
     return Integration(
@@ -98,7 +97,7 @@ def importance(
     )
 
 
-def _enlarged(
+def enlarged(
     density: Density,
     proposal: Proposal,
     sample: Weighted,

@@ -8,9 +8,10 @@ from itertools import islice
 import numpy as np
 
 from bmc_pymc.arguments import check_count, check_probability
-from bmc_pymc.arrays.diagnostics import mixing
+from bmc_pymc.arrays.diagnostics import log_mean, mixing
+from bmc_pymc.arrays.exploration import resampled_gently
 from bmc_pymc.arrays.flow import Flow
-from bmc_pymc.arrays.flow_fit import can_fit, fit_flow
+from bmc_pymc.arrays.flow_fit import can_fit
 from bmc_pymc.arrays.optimise import climb, laplace_covariance
 from bmc_pymc.arrays.proposal import Proposal, Weighted
 from bmc_pymc.errors import BMCError, UnreliableEstimateError
@@ -25,9 +26,9 @@ _PILOT_DRAWS = 300
 _TUNE = 100
 _CLIMBS = 8
 # Each further attempt takes smaller steps and more draws.
-_ATTEMPTS = ((0.0, 1), (0.9, 1), (0.9, 1), (0.95, 1), (0.95, 2), (0.98, 4), (0.99, 8))
-_MOST_EXPOSURE = 0.006
-_MOST_METROPOLIS_DIMENSIONS = 30
+_ATTEMPTS = ((0.85, 1),) * 4 + ((0.9, 1), (0.95, 1), (0.95, 2), (0.98, 4), (0.99, 8))
+_MOST_DOUBT = 0.006
+"""The share of NUTS's draws that may lie where a proposal is far too thin. A large share fades over some runs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +131,8 @@ def sample_density(
     failed = []
     for density, points in zip(forms, starts, strict=True):
         fast = replace(density, compiled=True, threads=settings.cores or os.cpu_count() or 1)
-        attempts = _attempts(_pilot(fast, points, rng, settings), rng, settings, _ATTEMPTS)
+        fit = _pilot(fast, points, rng, settings)
+        attempts = _attempts(fit, rng, settings, _ATTEMPTS)
         for fit in islice(attempts, 2):
             if fit.diagnostics.passed:
                 return fit
@@ -166,9 +168,7 @@ def extend(fit: Fit, draws: int, rng: np.random.Generator) -> Fit:
     run = fit.run.followed_by(later)
     longer = replace(fit, run=run, diagnostics=Diagnostics.of(run, fit.density.owners))
     settings = replace(settings, draws=run.points.shape[1])
-    if not longer.diagnostics.passed:
-        longer = _smoothed(longer, _refitted(longer, [run.flat]), rng, settings)[0] or longer
-    return _first_to_pass(longer, _attempts(longer, rng, settings, _ATTEMPTS[1:4]))
+    return _first_to_pass(longer, _attempts(longer, rng, settings, _ATTEMPTS[1:-2]))
 
 
 def _pilot(density: Density, starts: np.ndarray, rng: np.random.Generator, settings: Settings) -> Fit:
@@ -182,69 +182,54 @@ def _pilot(density: Density, starts: np.ndarray, rng: np.random.Generator, setti
 def _attempts(
     fit: Fit, rng: np.random.Generator, settings: Settings, attempts: tuple[tuple[float, int], ...]
 ) -> Iterator[Fit]:
-    """Each in a flow fitted to what the last few found."""
-    density, seen = fit.density, [_typical_points(fit.density, fit.run)]
-    proposal = _refitted(fit, seen)
+    """Each in a flow fitted to what the last few found.
+
+    A steep wall makes a few trajectories diverge at any affordable step size, but does a Metropolis step no harm.
+    So where divergences persist, the proposal makes the draws, once NUTS stops finding places that it misses.
+    """
+    density, seen, doubt = fit.density, [_typical_points(fit.density, fit.run)], 0.0
+    proposal = _refitted(fit, seen, rng)
     for target_accept, factor in attempts:
         draws = max(settings.draws, 2 * LEAST_ESS // settings.chains) * factor
         used = replace(settings, draws=draws, target_accept=max(settings.target_accept, target_accept))
         run = _run(density, proposal.flows[0], seen[-1], rng, used, tune=_TUNE * factor + density.ndim)
         diagnostics = Diagnostics.of(run, density.owners)
         fit = Fit(density=density, run=run, diagnostics=diagnostics, proposal=proposal, settings=used)
-        if not diagnostics.passed:
-            seen = [*seen[-2:], _typical_points(density, run)]
-            proposal = _refitted(fit, seen)
-            smoothed, weighted = _smoothed(fit, proposal, rng, used)
-            fit = smoothed or fit
-            if weighted is not None and smoothed is None:
-                seen.append(weighted)
-                proposal = _refitted(replace(fit, proposal=proposal), seen)
-        yield fit
+        if diagnostics.passed and doubt < 5 * _MOST_DOUBT:
+            yield fit
+            return
+        seen = [*seen[-4:], _typical_points(density, run)]
+        missed, efficiency = 1.0, 0.0
+        if proposal.clouds is not None:
+            sample = Weighted.drawn(density, proposal, 6000, rng)
+            if (efficiency := sample.efficiency) > 0.005:
+                points = run.flat[:: -(-len(run.flat) // 2000)]
+                ratios = density(points) - proposal.log_density(points) - log_mean(sample.log_ratios)
+                missed = float(np.mean(ratios > np.log(30)))
+                seen.append(sample.points[resampled_gently(sample.log_ratios, 3000, 500, rng)])
+        doubt = max(min(missed, 0.1), doubt / 3) if proposal.clouds is not None else 0.0
+        proposal = _refitted(fit, seen, rng)
+        if doubt < _MOST_DOUBT and efficiency > 0.2 and diagnostics.divergences and diagnostics.r_hat < 1.05:
+            run = _metropolis(density, proposal, rng, used)
+            diagnostics = Diagnostics.of(run, density.owners)
+            fit = replace(fit, run=run, diagnostics=diagnostics, proposal=proposal, sampler=METROPOLIS)
+        if fit.sampler == METROPOLIS or not diagnostics.passed:
+            yield fit
 
 
-def _refitted(fit: Fit, seen: list[np.ndarray]) -> Proposal:
-    """The flow before stays in the mixture, in case it reaches where the new one does not."""
+def _refitted(fit: Fit, seen: list[np.ndarray], rng: np.random.Generator) -> Proposal:
     assert fit.proposal is not None
-    points = np.vstack(seen)
+    points = rng.permutation(np.vstack(seen))
     if not can_fit(points):
         return fit.proposal
-    flow = fit_flow(points, max(fit.diagnostics.ess, len(points) / 4))
-    return Proposal((flow, fit.proposal.flows[0]), (0.85, 0.15))
+    return Proposal.fitted(points, max(fit.diagnostics.ess, len(points) / 3), fit.density.bounded, rng)
 
 
-def _smoothed(
-    fit: Fit, proposal: Proposal, rng: np.random.Generator, settings: Settings
-) -> tuple[Fit | None, np.ndarray | None]:
-    """Draws without divergences, if the proposal is good enough to make them; else its resampled draws.
-
-    A steep wall makes a few trajectories diverge at any affordable step size, but does a Metropolis step no harm.
-    """
-    density, diagnostics = fit.density, fit.diagnostics
-    if density.ndim > _MOST_METROPOLIS_DIMENSIONS or diagnostics.r_hat > 1.1 or not diagnostics.divergences:
-        return None, None
-    sample = Weighted.drawn(density, proposal, 8000, rng)
-    if sample.efficiency < 0.02:
-        return None, None
-    if sample.exposure < _MOST_EXPOSURE and sample.efficiency > 0.4:
-        sample = sample.joined(Weighted.drawn(density, proposal, 12_000, rng))
-    if len(sample) == 8000 or sample.exposure > _MOST_EXPOSURE:
-        return None, sample.resampled(3000, rng)
-    run = _metropolis(density, proposal, rng, settings, sample)
-    diagnostics = Diagnostics.of(run, density.owners)
-    return replace(fit, run=run, diagnostics=diagnostics, proposal=proposal, sampler=METROPOLIS), None
-
-
-def _metropolis(
-    density: Density,
-    proposal: Proposal,
-    rng: np.random.Generator,
-    settings: Settings,
-    sample: Weighted | None = None,
-) -> Run:
+def _metropolis(density: Density, proposal: Proposal, rng: np.random.Generator, settings: Settings) -> Run:
     size = settings.chains * settings.draws
-    if sample is None or len(sample) < 2 * size:
-        sample = Weighted.drawn(density, proposal, 2 * size, rng)
-    rows = sample.metropolis_rows(rng)[:: len(sample) // size][:size].reshape(settings.chains, -1)
+    thinning = 4 if size <= 10_000 else 2
+    sample = Weighted.drawn(density, proposal, thinning * size, rng)
+    rows = sample.metropolis_rows(rng)[::thinning].reshape(settings.chains, -1)
     return Run(sample.points[rows], {"diverging": np.zeros(rows.shape, dtype=bool)})
 
 

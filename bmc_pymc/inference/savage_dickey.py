@@ -184,12 +184,7 @@ def _slice(
 def _prior_density(solver: Solver, pins: list[Pin], near: dict[str, np.ndarray]) -> Integral:
     """The marginal prior density. Any part of the prior that is not tied to the null cancels, improper or not."""
     subject = solver.subject
-    variables, tied = subject.with_ancestors({pin.variable for pin in pins}), set()
-    while more := {
-        t for t in subject.doubtful_terms if t not in tied and subject.with_ancestors([t]) & variables
-    }:
-        tied |= more
-        variables |= subject.with_ancestors(more)
+    variables, tied = subject.tied_to({pin.variable for pin in pins})
     mass = prior_mass(solver, tied)
     for name in {pin.variable for pin in pins} & set(subject.audit.unnormalised):
         probe = with_pins(pins, {key: value[:20] for key, value in near.items()})

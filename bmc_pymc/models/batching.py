@@ -6,18 +6,69 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import pregrad_inner_graphs
+from pytensor import scalar
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
-from pytensor.graph import Variable, ancestors, rewrite_graph, vectorize_graph
+from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.graph import (
+    Apply,
+    FunctionGraph,
+    Variable,
+    ancestors,
+    node_rewriter,
+    rewrite_graph,
+    vectorize_graph,
+)
+from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import Elemwise
 
 _BATCH_ELEMENTS = 100_000
 """Batches are cut so that their widest array stays in the processor's cache."""
 _PLAIN = Mode(linker="py", optimizer=RewriteDatabaseQuery(include=["fast_compile"], exclude=["cxx_only"]))
 _VECTORISED = Mode(
     linker="py",
-    optimizer=RewriteDatabaseQuery(include=["merge", "minimum_compile", "specialize"], exclude=["cxx_only"]),
+    optimizer=RewriteDatabaseQuery(
+        include=["merge", "minimum_compile", "specialize"], exclude=["cxx_only", "symbolic_op_recognition"]
+    ),
 )
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _log1mexp(x: np.ndarray) -> np.ndarray:
+    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+class _Softplus(scalar.Softplus):
+    nfunc_spec = (f"{__name__}._softplus", 1, 1)
+
+
+class _Log1mexp(scalar.Log1mexp):
+    nfunc_spec = (f"{__name__}._log1mexp", 1, 1)
+
+
+@node_rewriter([OpFromGraph, Elemwise])
+def _into_array_operations(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """PyTensor's Python linker would compile an inner graph, and loop over the elements for these few functions."""
+    if isinstance(node.op, OpFromGraph):
+        return inline_ofg_node(node)
+    match None if getattr(node.op, "nfunc_spec", None) else node.op.scalar_op:
+        case scalar.Softplus():
+            return [Elemwise(_Softplus())(*node.inputs)]
+        case scalar.Log1mexp():
+            return [Elemwise(_Log1mexp())(*node.inputs)]
+        case scalar.Clip():
+            return [pt.minimum(pt.maximum(*node.inputs[:2]), node.inputs[2]).astype(node.outputs[0].dtype)]
+    return None
+
+
+def for_numpy(outputs: Sequence[Variable]) -> list[Variable]:
+    rewriter = EquilibriumGraphRewriter([_into_array_operations], max_use_ratio=100)
+    return list(rewrite_graph(list(outputs), include=(), custom_rewrite=rewriter, clone=True))
 
 
 def simplify(outputs: Sequence[Variable]) -> list[Variable]:
@@ -50,9 +101,11 @@ class BatchedFunction:
         self._ndims = [output.ndim for output in outputs]
         self._batched = len(batched)
         stacks = [pt.tensor(dtype=core.dtype, shape=(None, *core.type.shape)) for core in batched]
-        mapped = vectorize_graph(outputs, dict(zip(batched, stacks, strict=True)))
         # A loop inside a graph would run in Python for each point, so only then is compiling worth its time.
         loops = any(variable.owner and isinstance(variable.owner.op, Scan) for variable in graph)
+        mapped = vectorize_graph(
+            outputs if loops else for_numpy(outputs), dict(zip(batched, stacks, strict=True))
+        )
         self._function = pytensor.function(
             [*stacks, *fixed], mapped, mode="NUMBA" if loops else _VECTORISED, on_unused_input="ignore"
         )

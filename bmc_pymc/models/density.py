@@ -86,6 +86,16 @@ class Density:
         return np.array([not values[name].dtype.startswith("float") for name in self.owners], dtype=bool)
 
     @cached_property
+    def bounded(self) -> np.ndarray:
+        """Which coordinates are logits, as their Jacobian shows by falling off like e^-|x| at both ends."""
+        if self.ndim > 50:
+            return np.zeros(self.ndim, dtype=bool)
+        probes = np.array([-12, -10, 10, 12])[:, None, None] * np.eye(self.ndim)
+        with np.errstate(invalid="ignore"):
+            far_low, low, high, far_high = self.terms(np.vstack(probes))[:, 1].reshape(4, -1)
+            return np.isclose(low - far_low, 2, atol=1e-3) & np.isclose(high - far_high, 2, atol=1e-3)
+
+    @cached_property
     def kernel(self) -> BoundKernel:
         if self.evaluators.kernel is None:
             self.evaluators.kernel = Kernel(self.evaluators.program, self.evaluators.simplified, self.data)

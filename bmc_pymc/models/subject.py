@@ -90,6 +90,16 @@ class Subject:
         names = set().union(*map(self.reads, terms))
         return names if names <= set(terms) else self.with_ancestors(names | set(terms))
 
+    def tied_to(self, names: Collection[str]) -> tuple[set[str], set[str]]:
+        """The free variables, and the doubtful terms, that shape the marginal prior of these variables."""
+        variables, tied = self.with_ancestors(names), set[str]()
+        while more := {
+            t for t in self.doubtful_terms if t not in tied and self.with_ancestors([t]) & variables
+        }:
+            tied |= more
+            variables |= self.with_ancestors(more)
+        return variables, tied
+
     @cached_property
     def prior_draws(self) -> dict[str, np.ndarray] | None:
         """Forward draws, blind to Potentials and transforms, or None if some variable cannot be drawn."""
