@@ -6,6 +6,7 @@ from .inference.compare import compare as compare
 from .inference.evidence import check_model as check_model
 from .inference.evidence import evidence as evidence
 from .inference.evidence import sample as sample
+from .inference.hypothesis import hypothesis as hypothesis
 from .inference.savage_dickey import savage_dickey as savage_dickey
 from .io.chains import read_chain as read_chain
 from .io.getdist import to_getdist as to_getdist
@@ -18,5 +19,6 @@ from .results.averaging import average as average
 from .results.comparison import Comparison as Comparison
 from .results.estimates import BayesFactor as BayesFactor
 from .results.estimates import Evidence as Evidence
+from .results.hypothesis import Hypothesis as Hypothesis
 from .storage.files import load as load
 from .storage.files import save as save

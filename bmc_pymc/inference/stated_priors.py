@@ -114,6 +114,19 @@ class StatedPriors:
             return total - math.log(self.stated_mass)
         raise self._not_marginal(cut)
 
+    def sample(self, names: Collection[str], size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Up to ``size`` draws of the joint prior of some scalars, as many as obey its cuts."""
+        cuts = self._couplings_of(list(names))
+        for cut in cuts:
+            if cut.kind != "sum":
+                raise self._not_marginal(cut)
+        needed = dict.fromkeys([*names, *(name for cut in cuts for name in cut.parameters)])
+        drawn = {name: self.distribution(name).rvs(size, random_state=rng) for name in needed}
+        allowed = np.ones(size, dtype=bool)
+        for cut in cuts:
+            allowed &= sum(drawn[name] for name in cut.parameters) < cut.limit
+        return {name: drawn[name][allowed] for name in names}
+
     def log_mass(self) -> float:
         """ln of the integral of the prior as the run used it, cuts and external factors included."""
         if self.stated_mass:

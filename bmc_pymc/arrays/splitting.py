@@ -1,0 +1,96 @@
+"""Reaching a region that is too rare for a density's draws, by raising a level in steps (Au & Beck 2001)."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.cluster.vq import kmeans2
+
+from bmc_pymc.arrays.exploration import moved
+from bmc_pymc.arrays.proposal import LogDensity
+
+_SIZE = 2000
+_KEPT = 0.15
+_MOST_STEPS = 400
+"""Enough for a probability of e^-700, which is 37 standard deviations."""
+_MOVES = 3
+_SMALLEST_ISLAND = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reached:
+    points: np.ndarray
+    """Roughly, draws of the density within the region."""
+    log_probability: float
+    error: float
+    """Generous, since the steps' errors are correlated."""
+
+
+def reach(
+    density: LogDensity,
+    points: np.ndarray,
+    margin: Callable[[np.ndarray], np.ndarray],
+    rng: np.random.Generator,
+) -> Reached | None:
+    """From draws of the density to where ``margin`` is not negative; None if it stops short of that."""
+    points = points[rng.permutation(len(points))[:_SIZE]]
+    log_probability, level, gains = 0.0, -math.inf, []
+    for step in range(1, _MOST_STEPS + 1):
+        margins = margin(points)
+        above = margins[margins > level]
+        if not len(above):
+            return None
+        earlier, level = level, min(float(np.quantile(above, 1 - _KEPT, method="lower")), 0.0)
+        gains.append(level - earlier)
+        # Against a bound, the level closes in on its limit geometrically.
+        if level < 0 and step > 3 and gains[-1] < 1e-6 * min(-level, max(gains[1:])):
+            return None
+        kept = points[margins >= level]
+        log_probability += math.log(len(kept) / len(points))
+        points = spread(within(density, lambda x, level=level: margin(x) >= level), kept, rng)  # type: ignore[misc]
+        if level == 0:
+            return Reached(points=points, log_probability=log_probability, error=0.15 * math.sqrt(step))
+    return None
+
+
+def islands(reached: Reached, units: np.ndarray, rng: np.random.Generator) -> list[Reached]:
+    """The parts of a region that lie well apart, as the two tails of abs(x) > 5 do."""
+    scaled = reached.points / units
+    with warnings.catch_warnings(action="ignore"):
+        centres, labels = kmeans2(scaled, 2, minit="++", rng=rng)
+    along = scaled @ (centres[1] - centres[0])
+    sides = [along[labels == label] for label in (0, 1)]
+    if min(map(len, sides)) < _SMALLEST_ISLAND or sides[1].min() - sides[0].max() < min(map(np.std, sides)):
+        return [reached]
+    parts = [
+        replace(
+            reached,
+            points=reached.points[rows],
+            log_probability=reached.log_probability + math.log(rows.mean()),
+        )
+        for rows in (labels == 0, labels == 1)
+    ]
+    return [island for part in parts for island in islands(part, units, rng)]
+
+
+def within(density: LogDensity, inside: Callable[[np.ndarray], np.ndarray]) -> LogDensity:
+    """The density, cut to a region."""
+
+    def cut(points: np.ndarray) -> np.ndarray:
+        levels = density(points)
+        rows = np.flatnonzero(np.isfinite(levels))
+        if len(rows):
+            levels[rows[~inside(points[rows])]] = -np.inf
+        return levels
+
+    return cut
+
+
+def spread(density: LogDensity, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A full population from a few draws of the density."""
+    points = seeds[rng.permutation(max(_SIZE, len(seeds)))[:_SIZE] % len(seeds)]
+    for _ in range(_MOVES + points.shape[1] // 10):
+        points = moved(density, 1.0, points, density(points), rng)
+    return points

@@ -1,0 +1,108 @@
+"""What a fit says about a condition on its parameters."""
+
+import math
+from dataclasses import dataclass
+
+from scipy.special import expit, log_expit
+
+from bmc_pymc.errors import BMCError, ImproperError
+from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Hypothesis:
+    """The probabilities of a condition, and its Bayes factors. Errors are one standard deviation."""
+
+    condition: str
+    log_posterior_odds: float
+    log_posterior_odds_error: float
+    prior: tuple[float, float] | None
+    """ln of the prior odds and its error, or None for the reason in ``refusal``."""
+    refusal: str = ""
+    improper: bool = False
+
+    @property
+    def posterior_probability(self) -> float:
+        """The share of the posterior in which the condition holds."""
+        return float(expit(self.log_posterior_odds))
+
+    @property
+    def posterior_probability_error(self) -> float:
+        """The error of `posterior_probability`."""
+        return _probability_error(self.log_posterior_odds, self.log_posterior_odds_error)
+
+    @property
+    def prior_probability(self) -> float:
+        """The share of the normalised prior in which the condition holds."""
+        return float(expit(self._prior[0]))
+
+    @property
+    def prior_probability_error(self) -> float:
+        """The error of `prior_probability`."""
+        return _probability_error(*self._prior)
+
+    @property
+    def log_bayes_factor(self) -> float:
+        """ln B for the condition against its complement: the posterior odds over the prior odds."""
+        return self.log_posterior_odds - self._prior[0]
+
+    @property
+    def error(self) -> float:
+        """The error of `log_bayes_factor`."""
+        return math.hypot(self.log_posterior_odds_error, self._prior[1])
+
+    @property
+    def log_bayes_factor_unconstrained(self) -> float:
+        """ln B for the condition against the model as it stands: the ratio of its two probabilities."""
+        return float(log_expit(self.log_posterior_odds) - log_expit(self._prior[0]))
+
+    @property
+    def unconstrained_error(self) -> float:
+        """The error of `log_bayes_factor_unconstrained`."""
+        odds, error = self._prior
+        return math.hypot(
+            expit(-self.log_posterior_odds) * self.log_posterior_odds_error, expit(-odds) * error
+        )
+
+    @property
+    def _prior(self) -> tuple[float, float]:
+        if self.prior is None:
+            raise (ImproperError if self.improper else BMCError)(self._why_not)
+        return self.prior
+
+    @property
+    def _why_not(self) -> str:
+        return f"There is no prior probability, and so no Bayes factor. {self.refusal}"
+
+    def _parts(self) -> list[TextTable | str]:
+        rows = [
+            ["posterior probability", _probability(self.log_posterior_odds, self.log_posterior_odds_error)]
+        ]
+        if self.prior is not None:
+            rows += [
+                ["prior probability", _probability(*self.prior)],
+                ["ln B against the complement", with_error(self.log_bayes_factor, self.error)],
+                [
+                    "ln B against the unconstrained model",
+                    with_error(self.log_bayes_factor_unconstrained, self.unconstrained_error),
+                ],
+            ]
+        table = TextTable(["Hypothesis", self.condition], rows)
+        return [table] if self.prior is not None else [table, self._why_not]
+
+    def __repr__(self) -> str:
+        return as_text(self._parts())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._parts())
+
+
+def _probability_error(log_odds: float, error: float) -> float:
+    return float(expit(log_odds) * expit(-log_odds) * error)
+
+
+def _probability(log_odds: float, error: float) -> str:
+    """One that is next to 1 would round to it."""
+    if log_odds > 9:
+        return f"1 - ({_probability(-log_odds, error)})"
+    return with_error(float(expit(log_odds)), _probability_error(log_odds, error))
