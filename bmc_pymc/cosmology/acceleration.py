@@ -14,6 +14,7 @@ from bmc_pymc.cosmology.dark_energy import CONSTANT_W
 from bmc_pymc.cosmology.data import Data, resolve
 from bmc_pymc.cosmology.distributions import Prior
 from bmc_pymc.cosmology.factory import declare
+from bmc_pymc.cosmology.labels import labels_of
 from bmc_pymc.cosmology.likelihoods import Likelihood, prepare
 from bmc_pymc.cosmology.priors import COMMON, common_parameters
 from bmc_pymc.cosmology.universes import Recipe, Universe
@@ -22,6 +23,8 @@ from bmc_pymc.models.batching import BatchedFunction, simplify
 from bmc_pymc.models.protocol import Description, describe
 
 OMEGA_MAX_RANGE = (1e-6, 1e6)
+_FARTHEST = 1e100
+"""Towards overflow, the volume of the likelihood's plateau would outweigh any peak that a search compares."""
 
 
 def _loitering(Om0: TensorVariable) -> TensorVariable:
@@ -82,7 +85,7 @@ class FlatMatter(_Improper):
 
     def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
         """The log density."""
-        return pt.switch(value >= 0, pt.zeros_like(value), -np.inf)
+        return pt.switch((value >= 0) & (value < _FARTHEST), pt.zeros_like(value), -np.inf)
 
 
 class FlatLambda(_Improper):
@@ -105,7 +108,7 @@ class AcceleratingMatter(FlatMatter):
 
     def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
         """The log of the region's height."""
-        return pt.switch(value >= 0, pt.log(_ceiling(value) - value / 2), -np.inf)
+        return pt.switch((value >= 0) & (value < _FARTHEST), pt.log(_ceiling(value) - value / 2), -np.inf)
 
 
 class BoundedAcceleratingMatter(Prior):
@@ -217,4 +220,6 @@ def _finish(
     fixed = {**fixed, **CONSTANT_W}
     model.bmc_recipe = Recipe(universe=universe, likelihood=likelihood, fixed=fixed)
     names = tuple(term.data.name for term in likelihood.terms)
-    describe(model, Description(fixed=fixed, groups=groups, data_names=names))
+    describe(
+        model, Description(fixed=fixed, groups=groups, data_names=names, labels=labels_of(model.named_vars))
+    )

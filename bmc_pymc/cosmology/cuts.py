@@ -35,6 +35,10 @@ class OneSided(Marginal):
                 f"Widen it, or leave out curvature={'open' if side > 0 else 'closed'!r}."
             )
 
+    def __repr__(self) -> str:
+        mirrored = ", mirrored" if self._flip < 0 else ""
+        return f"{self._base!r}{mirrored}, cut to ({self.lower:g}, {self.upper:g})"
+
     def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
         """The log density."""
         return self._inside(value, self._base.logp(self._flip * value) - np.log(self._mass))
@@ -78,6 +82,9 @@ class CutW0(Marginal):
                 "which the 'desi' preset cuts them. Widen them, or start from the 'astronomer' preset."
             )
 
+    def __repr__(self) -> str:
+        return f"{self.w0!r}, cut to w0 + wa < 0"
+
     def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
         """The log density."""
         return self._inside(value, self.w0.logp(value) + self.wa.logcdf(-value) - np.log(self.mass))
@@ -94,6 +101,9 @@ class CutWa(Prior):
 
     def __init__(self, wa: Basic) -> None:
         self.wa, self.key = wa, f"wa of {wa.key}"
+
+    def __repr__(self) -> str:
+        return f"{self.wa!r}, cut to w0 + wa < 0"
 
     def bounds(self, *parents: TensorVariable) -> tuple[Any, Any]:
         """The ends of the support; None for one that is infinite."""

@@ -15,6 +15,7 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import Interval, _default_transform
 from pymc.logprob.transforms import Transform
 from pymc.logprob.utils import ParameterValueError
+from pymc.printing import str_for_dist
 from pytensor.graph import Constant, ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import UniformRV
@@ -250,7 +251,7 @@ class Given(Basic):
         (self.lower, self.upper), self.centre = sorted(map(float, ends)), float(centre)
 
     def __repr__(self) -> str:
-        return f"pm.{type(self._rv.owner.op).__name__.removesuffix('RV')}.dist(...)"
+        return str_for_dist(self._rv).split(" ~ ")[-1]
 
     def variable(self, *parents: TensorVariable) -> TensorVariable:
         """A copy of the user's variable, with its own random state."""

@@ -9,9 +9,11 @@ from pytensor.tensor import TensorVariable
 
 from bmc_pymc.arguments import check_choice
 from bmc_pymc.cosmology.dark_energy import CONSTANT_W, DarkEnergy
-from bmc_pymc.cosmology.data import Data, DataSet, resolve
+from bmc_pymc.cosmology.data import Collection, Data, DataSet, resolve
 from bmc_pymc.cosmology.data.checks import content_hash
+from bmc_pymc.cosmology.data.combine import loaded
 from bmc_pymc.cosmology.distributions import LogUniform, Prior
+from bmc_pymc.cosmology.labels import in_words, labels_of
 from bmc_pymc.cosmology.likelihoods import Likelihood, convention_of, prepare
 from bmc_pymc.cosmology.priors import PriorChoice, Priors, common_parameters, read_priors
 from bmc_pymc.cosmology.program import Blueprint
@@ -66,10 +68,16 @@ def model_space(
     names = {(c, s): CURVATURES[c] + _label(s) for c in curvatures for s in sectors}
     if len(set(names.values())) < len(curvatures) * len(sectors):
         raise BMCError(f"curvature={curvatures} with dark_energy={sectors} repeats a model. Name each once.")
-    parts = resolve(data, allow_overlap=allow_overlap)
+    given = loaded(data)
+    parts = resolve(given, allow_overlap=allow_overlap)
+    collections = {
+        whole.name: tuple(part.name for part in parts if part.digest in {each.digest for each in whole.parts})
+        for whole in given
+        if isinstance(whole, Collection)
+    }
     laws = [sector for sector in sectors if isinstance(sector, DarkEnergy)]
     space = _Space(parts, curvatures, sectors, read_priors(priors, common_parameters(parts), laws))
-    return {name: space.model(*member) for member, name in names.items()}
+    return {name: space.model(*member, collections) for member, name in names.items()}
 
 
 def _listed(argument: str, value: object) -> list:
@@ -113,7 +121,7 @@ class _Space:
             members = [member for (_, sector), member in self._priors.items() if _law(sector) is law]
             self._equations[law] = likelihood, Blueprint.of(universe, likelihood, members)
 
-    def model(self, curvature: str, sector: Sector) -> pm.Model:
+    def model(self, curvature: str, sector: Sector, collections: Mapping[str, tuple[str, ...]]) -> pm.Model:
         likelihood, blueprint = self._equations[_law(sector)]
         universe, priors = blueprint.universe, self._priors[curvature, sector]
         fixed = self._fixed(universe, curvature, sector)
@@ -134,6 +142,9 @@ class _Space:
             log_scale=tuple(logarithmic),
             groups=(GROUPS.get(curvature, curvature), GROUPS.get(sector, "evolving dark energy")),  # type: ignore[arg-type]
             data_names=tuple(part.name for part in self._data),
+            collections=collections,
+            priors=in_words(priors),
+            labels=labels_of(model.named_vars),
             shared=blueprint.share(priors, fixed),
         )
         describe(model, description)

@@ -65,6 +65,8 @@ class Description:
     groups: tuple[str, ...] = ()
     """Hypotheses that the model belongs to, such as "flat"."""
     data_names: tuple[str, ...] = ()
+    collections: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The observed variables of each data set that is made of several."""
     priors: Mapping[str, str] = field(default_factory=dict)
     """Each free variable's prior in words, for the record that is saved with a result."""
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)

@@ -21,14 +21,18 @@ def resolve(data: Data, *, allow_overlap: bool = False) -> tuple[DataSet, ...]:
     """
     if not isinstance(allow_overlap, bool):
         raise BMCError(f"allow_overlap={allow_overlap!r}: give True or False.")
-    sets = [load_data(item) if isinstance(item, str) else item for item in _items(data)]
-    parts = [(owner, part) for owner in sets for part in _parts(owner)]
+    parts = [(owner, part) for owner in loaded(data) for part in _parts(owner)]
     for (owner, part), (other_owner, other) in combinations(parts, 2):
         if part == other:
             raise BMCError(f"data holds {part.name!r} twice, which would count it twice. Give it once.")
         if not allow_overlap:
             _refuse_overlap(owner.name, part, other_owner.name, other)
     return _with_distinct_names([part for _, part in parts])
+
+
+def loaded(data: Data) -> list[DataSet]:
+    """The data sets as they were given, with each name replaced by its set."""
+    return [load_data(item) if isinstance(item, str) else item for item in _items(data)]
 
 
 def citations(data: Data) -> list[str]:
