@@ -199,7 +199,7 @@ class Models:
         density = self.subjects[nesting.larger].density
         if not self.testable(nesting):
             return False
-        ends = density.variables(
+        ends = density.values(
             np.vstack(
                 [
                     np.full(density.ndim, -40.0),

@@ -71,14 +71,14 @@ def search(found: Integration, starts: np.ndarray, rng: np.random.Generator) -> 
         else:
             log_share = _log_mass_near(peak, found, scale, ceiling, rng) - found.integral.log_z
         share = math.exp(min(log_share, 700))
-        if share > max(result.missed_share, 0.01, found.integral.error / 2):
+        if share > result.missed_share:
             result = Search(missed_share=share, peak=peak, spike=result.spike)
     return result
 
 
 def missed_mode(density: Density, result: Search) -> UnreliableEstimateError:
     assert result.peak is not None
-    values = density.variables(result.peak[None])
+    values = density.values(result.peak[None])
     with np.printoptions(precision=3, threshold=6):
         place = ", ".join(
             f"{name} = {values[name][0].round(4)}" for name in list(dict.fromkeys(density.owners))[:6]
@@ -108,8 +108,7 @@ def _log_mass_near(
 def _relabelled(density: Density, point: np.ndarray) -> np.ndarray:
     """A draw with components swapped, variables exchanged or signs flipped."""
     free = set(density.owners)
-    values = {name: value[0] for name, value in density.variables(point[None]).items()}
-    values = {name: value for name, value in values.items() if name in density.evaluators.program.values}
+    values = {name: value[0] for name, value in density.values(point[None]).items()}
     names = [name for name in values if name in free]
     changes: list[dict[str, np.ndarray]] = []
     for length in sorted({n for name in names for n in values[name].shape if n > 1} | {2}):

@@ -131,7 +131,7 @@ def model_pins(subject: Subject, draws: Draws, null: NullValues, *, joint: bool 
                 np.ravel_multi_index(pin.index, shape) if shape else 0
             )
             ends[:, :, coordinate] = [[-700], [700]]
-            reach = density.variables(np.vstack(ends))[pin.variable][(slice(None), *pin.index)]
+            reach = density.values(np.vstack(ends))[pin.variable][(slice(None), *pin.index)]
             reach = np.where(
                 np.abs(reach) > 1e290, np.copysign(np.inf, reach), np.where(np.abs(reach) < 1e-290, 0, reach)
             )

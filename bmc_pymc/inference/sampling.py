@@ -22,11 +22,11 @@ NUTS, METROPOLIS = "NUTS", "independence Metropolis, with a proposal fitted to N
 MOST_R_HAT = 1.01
 LEAST_ESS = 400
 _MOST_DIVERGENT = 1e-3
-_PILOT_DRAWS = 300
+_PILOT_DRAWS = 250
 _TUNE = 100
 _CLIMBS = 8
 # Each further attempt takes smaller steps and more draws.
-_ATTEMPTS = ((0.85, 1),) * 4 + ((0.9, 1), (0.95, 1), (0.95, 2), (0.98, 4), (0.99, 8))
+_ATTEMPTS = ((0.0, 1),) + ((0.85, 1),) * 3 + ((0.9, 1), (0.95, 1), (0.95, 2), (0.98, 4), (0.99, 8))
 _MOST_DOUBT = 0.006
 """The share of NUTS's draws that may lie where a proposal is far too thin. A large share fades over some runs."""
 
@@ -171,6 +171,12 @@ def extend(fit: Fit, draws: int, rng: np.random.Generator) -> Fit:
     return _first_to_pass(longer, _attempts(longer, rng, settings, _ATTEMPTS[1:-2]))
 
 
+def resume(fit: Fit, rng: np.random.Generator, settings: Settings) -> Fit:
+    """Further attempts after a fit that passed its own diagnostics but failed a later check."""
+    attempts = _attempts(fit, rng, settings, _ATTEMPTS[2:], doubt=0.1)
+    return _first_to_pass(next(attempts, fit), attempts)
+
+
 def _pilot(density: Density, starts: np.ndarray, rng: np.random.Generator, settings: Settings) -> Fit:
     flow, points = first_guess(density, starts, rng)
     tune = 600 if flow is None else _TUNE
@@ -180,14 +186,18 @@ def _pilot(density: Density, starts: np.ndarray, rng: np.random.Generator, setti
 
 
 def _attempts(
-    fit: Fit, rng: np.random.Generator, settings: Settings, attempts: tuple[tuple[float, int], ...]
+    fit: Fit,
+    rng: np.random.Generator,
+    settings: Settings,
+    attempts: tuple[tuple[float, int], ...],
+    doubt: float = 0.0,
 ) -> Iterator[Fit]:
     """Each in a flow fitted to what the last few found.
 
     A steep wall makes a few trajectories diverge at any affordable step size, but does a Metropolis step no harm.
     So where divergences persist, the proposal makes the draws, once NUTS stops finding places that it misses.
     """
-    density, seen, doubt = fit.density, [_typical_points(fit.density, fit.run)], 0.0
+    density, seen = fit.density, [_typical_points(fit.density, fit.run)]
     proposal = _refitted(fit, seen, rng)
     for target_accept, factor in attempts:
         draws = max(settings.draws, 2 * LEAST_ESS // settings.chains) * factor
@@ -195,7 +205,7 @@ def _attempts(
         run = _run(density, proposal.flows[0], seen[-1], rng, used, tune=_TUNE * factor + density.ndim)
         diagnostics = Diagnostics.of(run, density.owners)
         fit = Fit(density=density, run=run, diagnostics=diagnostics, proposal=proposal, settings=used)
-        if diagnostics.passed and doubt < 5 * _MOST_DOUBT:
+        if diagnostics.passed and (doubt < 2 * _MOST_DOUBT or proposal.clouds is None):
             yield fit
             return
         seen = [*seen[-4:], _typical_points(density, run)]

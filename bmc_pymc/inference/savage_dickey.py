@@ -127,7 +127,7 @@ def _from_model(
         )
 
     require_same_data({"model": subject, "null_model": smaller})
-    slice_draws = at_null.density.variables(at_null.points)
+    slice_draws = at_null.density.values(at_null.points)
     compare_at_null(smaller, subject, pins, slice_draws, slice_draws, stand_in=False)
     cancelled = cancelled_variables([subject, smaller])
     null_solver = Solver(subject=smaller, rng=solver.rng, target_error=solver.target_error)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from bmc_pymc.arrays.flow_fit import can_fit, fit_flow
 from bmc_pymc.arrays.proposal import Proposal
 from bmc_pymc.errors import BMCError, ImproperError, UnreliableEstimateError
 from bmc_pymc.inference.integration import Integration, bridge, dequantised, half_fitted, importance
-from bmc_pymc.inference.modes import missed_mode, require_finite_integral, search
-from bmc_pymc.inference.sampling import Fit, Settings, first_guess, sample_density
+from bmc_pymc.inference.modes import Search, missed_mode, require_finite_integral, search
+from bmc_pymc.inference.sampling import Fit, Settings, first_guess, resume, sample_density
 from bmc_pymc.models.density import Density
 from bmc_pymc.models.subject import Subject
 
@@ -21,6 +21,14 @@ _STARTS = 300
 _LARGEST_ERROR = 0.3
 """Past this, a relative error in Z no longer describes the error in ln Z."""
 _MOST_ADAPTED_DIMENSIONS = 150
+_MOST_MISSED = 0.01
+"""The share of the mass, found beyond the reach of the draws, that may be counted as error."""
+
+
+def _with_missed(found: Integration, result: Search) -> Integration:
+    return replace(
+        found, integral=replace(found.integral, error=math.hypot(found.integral.error, result.missed_share))
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,24 +43,26 @@ class Solver:
 
     def sample(self, forms: list[Density]) -> tuple[Fit, Integration]:
         """NUTS, vouched for by a bridge and by a search for modes."""
-        starts = [self.starts(density) for density in forms]
+        try:
+            fit = sample_density(forms, [self.starts(density) for density in forms], self.rng, self.settings)
+        except UnreliableEstimateError as error:
+            if set(forms[0].owners) & self.subject.possibly_improper:
+                raise ImproperError(f"The density seems improper. {error}") from error
+            raise
         for last in (False, False, True):
-            try:
-                fit = sample_density(forms, starts, self.rng, self.settings)
-            except UnreliableEstimateError as error:
-                if set(forms[0].owners) & set(self.subject.possibly_improper):
-                    raise ImproperError(f"The density seems improper. {error}") from error
-                raise
             found, consistent = bridge(fit.density, *half_fitted(fit, self.rng), self.rng, self.target_error)
             result = search(found, self.starts(fit.density), self.rng)
-            if result.peak is not None:
-                if last or result.missed_share < 200:
-                    raise missed_mode(fit.density, result)
-                # What was sampled is negligible beside the peak just found, so start again from there.
-                forms, starts = [fit.density], [result.peak[None]]
-            elif consistent and self._usable(found) and not (result.spike and fit.diagnostics.divergences):
+            sound = consistent and self._usable(found) and not (result.spike and fit.diagnostics.divergences)
+            if sound and result.missed_share <= (_MOST_MISSED if last else found.integral.error):
                 require_finite_integral(self.subject, fit.density, found.points, found.integral.log_z)
-                return fit, found
+                return fit, _with_missed(found, result)
+            if result.peak is not None and result.missed_share > 200 and not last:
+                # What was sampled is negligible beside the peak just found, so start again from there.
+                fit = sample_density([fit.density], [result.peak[None]], self.rng, self.settings)
+            elif result.missed_share > (_MOST_MISSED if last else 0.1):
+                raise missed_mode(fit.density, result)
+            elif not last:
+                fit = resume(fit, self.rng, self.settings)
         raise self._unreliable(found)
 
     def from_fits(self, fits: list[Fit], *, verified: bool) -> Integration:
@@ -71,7 +81,7 @@ class Solver:
             found = importance(fit.density, found.proposal, self.rng, self.target_error)
             if not self._usable(found):
                 return self._by_sampling([each.density for each in fits], found)
-        return self._searched(found, diverged=diagnostics.divergences > 0)
+        return self._searched(found, [each.density for each in fits], diverged=diagnostics.divergences > 0)
 
     def integrate(self, forms: list[Density], near: dict[str, np.ndarray] | None = None) -> Integration:
         """With no draws of the density itself. ``near`` are values of its variables that lie somewhere close."""
@@ -85,7 +95,7 @@ class Solver:
         for flow in self._proposals(density, starts, guide):
             found = importance(density, Proposal((flow,)), self.rng, self.target_error)
             if self._usable(found):
-                return self._searched(found, diverged=False)
+                return self._searched(found, forms, diverged=False)
         return self._by_sampling(forms, found)
 
     def _proposals(self, density: Density, starts: np.ndarray, guide: np.ndarray) -> Iterator[Flow]:
@@ -128,17 +138,20 @@ class Solver:
     def _usable(self, found: Integration) -> bool:
         return found.integral.reliable and found.integral.error < _LARGEST_ERROR
 
-    def _searched(self, found: Integration, *, diverged: bool) -> Integration:
+    def _searched(self, found: Integration, forms: list[Density], *, diverged: bool) -> Integration:
         require_finite_integral(self.subject, found.density, found.points, found.integral.log_z)
         result = search(found, self.starts(found.density), self.rng)
-        if result.peak is not None:
-            raise missed_mode(found.density, result)
+        if result.missed_share > max(_MOST_MISSED, found.integral.error):
+            if result.missed_share > 0.1 or found.density.discrete.any():
+                raise missed_mode(found.density, result)
+            # So little may be the far end of a thin tail, which NUTS can be made to reach.
+            return self._by_sampling(forms, found)
         if result.spike and diverged:
             raise UnreliableEstimateError(
                 "The trace has divergences, and the density rises far above all its draws, as in the neck of a funnel "
                 "that they missed. Write the hierarchy in non-centred form (x = mu + sigma * z) and sample again."
             )
-        return found
+        return _with_missed(found, result)
 
     def _unreliable(self, found: Integration | None) -> UnreliableEstimateError:
         figures = ""

@@ -101,7 +101,8 @@ def fit_of_trace(subject: Subject, density: Density, draws: Draws) -> Fit:
 def trace_of_fit(subject: Subject, fit: Fit) -> xr.DataTree:
     """What pm.sample would have returned for these draws."""
     model, (chains, draws, _) = subject.model, fit.run.points.shape
-    values = fit.density.variables(fit.run.flat)
+    values = fit.density.values(fit.run.flat)
+    values |= fit.density.variables(fit.run.flat, {term.name for term in model.deterministics} - set(values))
     if fit.density.owners == subject.density.owners and fit.density.evaluators is subject.density.evaluators:
         log_density = fit.density(fit.run.flat)
     else:
@@ -112,8 +113,13 @@ def trace_of_fit(subject: Subject, fit: Fit) -> xr.DataTree:
     def dataset(arrays: dict[str, np.ndarray], leading: tuple[str, ...]) -> xr.Dataset:
         variables = {}
         for name, array in arrays.items():
-            named = dims.get(name) or [None] * (np.ndim(array) - len(leading))
-            axes = [axis or f"{name}_dim_{i}" for i, axis in enumerate(named)]
+            sizes = np.shape(array)[len(leading) :]
+            named = dims.get(name) or [None] * len(sizes)
+            # A variable may only broadcast against the dimension that it names, as Bambi's can.
+            axes = [
+                axis if axis and len(coords.get(axis, range(size))) == size else f"{name}_dim_{i}"
+                for i, (axis, size) in enumerate(zip(named, sizes, strict=False))
+            ]
             variables[name] = ((*leading, *axes), array, dict(subject.description.labels.get(name, {})))
         data = xr.Dataset(variables)
         used = dict.fromkeys(leading) | dict(data.sizes)

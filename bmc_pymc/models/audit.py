@@ -13,6 +13,7 @@ from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.simulator import SimulatorRV
 from pymc.distributions.transforms import _default_transform
 from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.transforms import IntervalTransform
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor import scalar
 from pytensor.graph import Op, Variable, ancestors
@@ -175,8 +176,14 @@ def has_default_transform(graph: ModelGraph, name: str) -> bool:
     default = _default_transform(rv.owner.op, rv)
     if default is None or type(default) is not type(transform):
         return False
-    value = rv.type()
-    return equal_computations(*([each.forward(value, *rv.owner.inputs)] for each in (default, transform)))
+    if not isinstance(transform, IntervalTransform):
+        return str(vars(default)) == str(vars(transform))
+    bounds = zip(default.args_fn(*rv.owner.inputs), transform.args_fn(*rv.owner.inputs), strict=True)
+    return all(a is b or (a is not None and b is not None and _same(a, b)) for a, b in bounds)
+
+
+def _same(first: Variable | float, second: Variable | float) -> bool:
+    return equal_computations([pt.as_tensor(first)], [pt.as_tensor(second)])
 
 
 def require_model(model: object) -> pm.Model:

@@ -1,7 +1,7 @@
 """A program with its data: the one object that samplers and integrators evaluate."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -24,6 +24,7 @@ class Evaluators:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.kernel: Kernel | None = None
+        self._variables: dict[tuple[str, ...], BatchedFunction] = {}
 
     def _batched(self, outputs: list[pt.TensorVariable]) -> BatchedFunction:
         return BatchedFunction([self.program.point], list(self.program.inputs.values()), outputs)
@@ -51,9 +52,10 @@ class Evaluators:
     def value_and_gradient(self) -> BatchedFunction:
         return self._batched([pt.add(*self.simplified), self._gradient])
 
-    @cached_property
-    def variables(self) -> BatchedFunction:
-        return self._batched(simplify(list(self.program.variables.values())))
+    def variables(self, names: tuple[str, ...]) -> BatchedFunction:
+        if names not in self._variables:
+            self._variables[names] = self._batched(simplify([self.program.variables[name] for name in names]))
+        return self._variables[names]
 
     @cached_property
     def unconstrained(self) -> BatchedFunction:
@@ -131,11 +133,15 @@ class Density:
             values, gradients = self.evaluators.value_and_gradient(self._whole(points), *self._inputs)
         return np.where(np.isfinite(values), values, -np.inf), gradients[:, self.coordinates]
 
-    def variables(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        """Free and deterministic variables, on their own scale."""
-        names = self.evaluators.program.variables
-        values = self.evaluators.variables(self._whole(points), *self._inputs) if names else []
-        return dict(zip(names, values, strict=True))
+    def values(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """The free variables, on their own scale."""
+        return self.variables(points, self.evaluators.program.values)
+
+    def variables(self, points: np.ndarray, names: Collection[str] | None = None) -> dict[str, np.ndarray]:
+        """Free and deterministic variables; by default all that the program has."""
+        wanted = tuple(name for name in self.evaluators.program.variables if names is None or name in names)
+        values = self.evaluators.variables(wanted)(self._whole(points), *self._inputs) if wanted else []
+        return dict(zip(wanted, values, strict=True))
 
     def unconstrain(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """The points at which the free variables take these values; not finite outside the support."""

@@ -65,7 +65,8 @@ class Kernel:
         terms = [term.astype("float64") for term in graph_replace(terms, parts, strict=False)]
         gradient = pt.grad(pt.add(*terms), program.point, disconnected_inputs="ignore")
         output = pt.concatenate([pt.stack(terms), gradient])
-        with warnings.catch_warnings(action="ignore"):
+        # With fast math, fresh and cached code round differently, and then a seed would not fix the draws.
+        with warnings.catch_warnings(action="ignore"), pytensor.config.change_flags(numba__fastmath=False):
             function = pytensor.function(
                 [program.point, packed], output, mode=get_mode("NUMBA"), on_unused_input="ignore"
             )

@@ -72,6 +72,8 @@ class Description:
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For plots: the "label" and "units" of variables, which become their attributes in a trace."""
     shared: SharedDensity | None = None
+    with_prior: Callable[[str, object], pm.Model] | None = None
+    """Makes the model anew with another prior for one variable, cut as the factory would cut it."""
 
 
 @runtime_checkable

@@ -1,0 +1,119 @@
+"""The nine-model study of 2011 data, against nested samplers that are given this library's own likelihood."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+
+DATA = ["wmap5", "percival2007", "hst_key_project", "union08"]
+MODELS = ["FL", "FW", "FWZ", "OL", "OW", "OWZ", "CL", "CW", "CWZ"]
+# ln Z less that of FL, from an independent importance-sampling calculation good to 0.005.
+TRUTH = {
+    "astronomer": -np.array([0, 2.356, 2.761, 5.305, 7.521, 6.947, 4.210, 6.551, 6.986]),
+    "curvature_scale": -np.array([0, 2.356, 2.761, 0.678, 3.009, 3.265, 0.410, 2.772, 3.217]),
+}
+
+
+def worst_error(log_z, priors="astronomer"):
+    return float(np.abs(np.subtract(log_z, log_z[0]) - TRUTH[priors]).max())
+
+
+def study(priors, **options):
+    import bmc_pymc as bmc
+
+    started = time.perf_counter()
+    models = bmc.cosmology.model_space(DATA, priors=priors)
+    result = bmc.compare(models, random_seed=None, progressbar=False, **options)
+    seconds = time.perf_counter() - started
+    return {"seconds": seconds, "worst_error": worst_error(result.log_z[MODELS].to_numpy(), priors)}
+
+
+def in_new_process(cache):
+    """The whole process, from the start of Python, with its compiled code in the folder ``cache``."""
+    environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
+    started = time.perf_counter()
+    output = subprocess.run(
+        [sys.executable, __file__, "once"], env=environment, capture_output=True, check=True
+    )
+    return json.loads(output.stdout) | {"seconds": time.perf_counter() - started}
+
+
+def unit_cube_likelihoods():
+    """The priors are uniform, and the sampler's coordinates are their logits."""
+    from dataclasses import replace
+
+    from scipy.special import logit
+
+    from bmc_pymc import cosmology
+    from bmc_pymc.models.subject import Subject
+
+    for model in cosmology.model_space(DATA).values():
+        density = replace(Subject(model).density, compiled=True, threads=os.cpu_count())
+        density.terms(np.zeros((1, density.ndim)))
+        yield density.ndim, lambda cube, density=density: np.maximum(density.terms(logit(cube))[:, 2], -1e100)
+
+
+def nautilus_study():
+    """At its quickest setting that still converges, with every core, and compilation left out."""
+    from nautilus import Sampler
+
+    likelihoods, log_z = list(unit_cube_likelihoods()), []
+    started = time.perf_counter()
+    for ndim, likelihood in likelihoods:
+        sampler = Sampler(np.asarray, likelihood, n_dim=ndim, vectorized=True, n_live=500, n_networks=1)
+        sampler.run()
+        log_z.append(sampler.log_z)
+    return {"seconds": time.perf_counter() - started, "worst_error": worst_error(log_z)}
+
+
+def dynesty_flat_lambda():
+    from dynesty import NestedSampler
+
+    ndim, likelihood = next(unit_cube_likelihoods())
+    started = time.perf_counter()
+    sampler = NestedSampler(lambda cube: likelihood(cube[None])[0], np.asarray, ndim)
+    sampler.run_nested(print_progress=False)
+    return {"seconds": time.perf_counter() - started, "stated_error": float(sampler.results.logzerr[-1])}
+
+
+def sampling_on_cores():
+    import bmc_pymc as bmc
+
+    model = bmc.cosmology.build_model(DATA, dark_energy="w")
+    seconds = {}
+    for cores in (1, 2):
+        started = time.perf_counter()
+        bmc.sample(model, draws=25_000, cores=cores, random_seed=1, progressbar=False)
+        seconds[cores] = time.perf_counter() - started
+    return seconds[1] / seconds[2]
+
+
+def run():
+    with tempfile.TemporaryDirectory() as cache:
+        ours = {"empty cache": in_new_process(cache), "warm cache": in_new_process(cache)}
+    study("astronomer")
+    ours["another study"] = study("curvature_scale")
+    peer = nautilus_study()
+    for figures in ours.values():
+        figures["times faster"] = peer["seconds"] / figures["seconds"]
+    return ours | {
+        "nautilus": peer,
+        "dynesty, FL alone": dynesty_flat_lambda(),
+        "two cores": sampling_on_cores(),
+    }
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["once"]:
+        print(
+            json.dumps(
+                study("astronomer") | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+            )
+        )
+    else:
+        print(json.dumps(run(), indent=1))
