@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 import pymc as pm
 from pytensor.tensor import TensorVariable
@@ -77,7 +78,17 @@ def model_space(
     }
     laws = [sector for sector in sectors if isinstance(sector, DarkEnergy)]
     space = _Space(parts, curvatures, sectors, read_priors(priors, common_parameters(parts), laws))
-    return {name: space.model(*member, collections) for member, name in names.items()}
+    remake = partial(_with_prior, given, priors, allow_overlap)
+    return {
+        name: space.model(*member, collections, partial(remake, *member)) for member, name in names.items()
+    }
+
+
+def _with_prior(
+    data: Data, priors: PriorChoice, overlap: bool, curvature: str, sector: Sector, name: str, prior: object
+) -> pm.Model:
+    changed = {**(priors if isinstance(priors, Mapping) else {"preset": priors}), name: prior}
+    return build_model(data, curvature=curvature, dark_energy=sector, priors=changed, allow_overlap=overlap)
 
 
 def _listed(argument: str, value: object) -> list:
@@ -121,7 +132,13 @@ class _Space:
             members = [member for (_, sector), member in self._priors.items() if _law(sector) is law]
             self._equations[law] = likelihood, Blueprint.of(universe, likelihood, members)
 
-    def model(self, curvature: str, sector: Sector, collections: Mapping[str, tuple[str, ...]]) -> pm.Model:
+    def model(
+        self,
+        curvature: str,
+        sector: Sector,
+        collections: Mapping[str, tuple[str, ...]],
+        with_prior: Callable[[str, object], pm.Model],
+    ) -> pm.Model:
         likelihood, blueprint = self._equations[_law(sector)]
         universe, priors = blueprint.universe, self._priors[curvature, sector]
         fixed = self._fixed(universe, curvature, sector)
@@ -146,6 +163,7 @@ class _Space:
             priors=in_words(priors),
             labels=labels_of(model.named_vars),
             shared=blueprint.share(priors, fixed),
+            with_prior=with_prior,
         )
         describe(model, description)
         return model

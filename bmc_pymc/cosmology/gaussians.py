@@ -140,6 +140,7 @@ class OffsetGaussian(Law):
             self.nodes, self._basis = mesh.nodes, mesh.interpolation(x)
         self.noise, self.key = data.noise, content_hash(data.digest, self.nodes)
         self.rows, self.width = self._basis.shape
+        self._separable = data.separable
         self._known = MAGNITUDES_PER_E_FOLD * np.log((1 + data.z_helio) * x)
         design = self.noise.whiten(np.column_stack([np.ones(self.rows), self._basis]))
         # The first direction is the offset's, and the others are what the prediction can change beside it.
@@ -197,6 +198,11 @@ class OffsetGaussian(Law):
 
     def split_rows(self, observed: np.ndarray, prediction: TensorVariable) -> RowSplit:
         """See `SplitsRows`. The rows have an offset of their own, integrated out."""
+        if not self._separable:
+            raise BMCError(
+                "These rows cannot be split: they are nodes of a spline fitted to all the supernovae at once. "
+                "Use a set of single objects, such as 'pantheon_plus'."
+            )
         return _split(self, observed, prediction)
 
 
