@@ -30,7 +30,9 @@ _PLAIN = Mode(linker="py", optimizer=RewriteDatabaseQuery(include=["fast_compile
 _VECTORISED = Mode(
     linker="py",
     optimizer=RewriteDatabaseQuery(
-        include=["merge", "minimum_compile", "specialize"], exclude=["cxx_only", "symbolic_op_recognition"]
+        include=["merge", "minimum_compile", "specialize"],
+        # Nested squaring makes a Composite, which this linker evaluates one element at a time.
+        exclude=["cxx_only", "symbolic_op_recognition", "local_pow_to_nested_squaring"],
     ),
 )
 
