@@ -1,0 +1,185 @@
+"""A comparison at each of several priors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bmc_pymc.arguments import check_choice, check_probability
+from bmc_pymc.draws import WEIGHT
+from bmc_pymc.errors import BMCError
+from bmc_pymc.results.averaging import average
+from bmc_pymc.results.comparison import Comparison
+from bmc_pymc.results.probabilities import ModelPriors
+from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+
+_VALUES_SHOWN = 12
+_MODELS_SHOWN = 10
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Curve:
+    """One model's evidence and draws under each prior. Priors that were reached by reweighting share a trace."""
+
+    log_z: np.ndarray
+    """For draws that were given, the change from their own prior's."""
+    error: np.ndarray
+    fitted: np.ndarray
+    """Whether the prior had draws of its own."""
+    traces: list[xr.DataTree]
+    sources: np.ndarray
+    """Each prior's place in ``traces``."""
+    weights: list[np.ndarray | None]
+    """Of those draws, with the chains end to end; None leaves the trace as it is."""
+
+    @classmethod
+    def constant(cls, size: int, trace: xr.DataTree) -> Self:
+        """For given draws that the priors do not touch."""
+        return cls(
+            log_z=np.zeros(size),
+            error=np.zeros(size),
+            fitted=np.zeros(size, dtype=bool),
+            traces=[trace],
+            sources=np.zeros(size, dtype=int),
+            weights=[None] * size,
+        )
+
+    def trace(self, position: int) -> xr.DataTree:
+        """The weighted draws under one prior."""
+        trace, weights = self.traces[self.sources[position]], self.weights[position]
+        if weights is None:
+            return trace
+        posterior = trace["posterior"].to_dataset()
+        coords = {dim: posterior[dim] for dim in ("chain", "draw")}
+        table = weights.reshape(posterior.sizes["chain"], -1)
+        statistics = xr.Dataset({WEIGHT: (("chain", "draw"), table)}, coords)
+        return xr.DataTree.from_dict({"posterior": posterior, "sample_stats": statistics})
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Sensitivity:
+    """What `prior_sensitivity` returns. Each table has a row for each prior and a column for each model.
+
+    Errors are one standard deviation. Rows that were reweighted from the same draws share much of theirs.
+    """
+
+    values: pd.Index
+    """The numbers or labels of the priors, named after what was varied."""
+    points: list[Comparison]
+    """Without traces: see `comparison`."""
+    curves: dict[str, Curve] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def models(self) -> list[str]:
+        """The models' names, in the order given."""
+        return self.points[0].models
+
+    @property
+    def reference(self) -> str:
+        """The model from which ``delta_log_z`` is measured."""
+        return self.points[0].reference
+
+    @property
+    def log_z(self) -> pd.DataFrame:
+        """ln Z. For chains that give only Savage–Dickey ratios, it is up to one constant."""
+        return self._frame([point.log_z.to_numpy() for point in self.points])
+
+    @property
+    def log_z_error(self) -> pd.DataFrame:
+        """The error of `log_z`."""
+        return self._frame([np.sqrt(np.diag(point.covariance).clip(0)) for point in self.points])
+
+    @property
+    def delta_log_z(self) -> pd.DataFrame:
+        """ln B against the reference."""
+        return self.log_z.sub(self.log_z[self.reference], axis=0)
+
+    @property
+    def error(self) -> pd.DataFrame:
+        """The error of `delta_log_z`."""
+        return self._frame([point.table["error"].to_numpy() for point in self.points])
+
+    @property
+    def probability(self) -> pd.DataFrame:
+        """The posterior probabilities."""
+        return self._frame([point.probabilities.values for point in self.points])
+
+    @property
+    def probability_error(self) -> pd.DataFrame:
+        """The error of `probability`."""
+        return self._frame([point.probabilities.errors for point in self.points])
+
+    @property
+    def fitted(self) -> pd.DataFrame:
+        """Whether the model was fitted under that prior, and not reweighted or left unchanged."""
+        table = pd.DataFrame({name: curve.fitted for name, curve in self.curves.items()}, index=self.values)
+        return table.reindex(columns=self.models, fill_value=False)
+
+    def comparison(self, value: float | str) -> Comparison:
+        """The comparison under one of `values`, with weighted traces that can be averaged and plotted."""
+        if not np.isscalar(value) or value not in self.values:
+            raise BMCError(f"value={value!r} is not one of the priors, {self.values[:30].tolist()}.")
+        position = self.values.get_loc(value)
+        traces = {name: curve.trace(position) for name, curve in self.curves.items()}
+        return replace(self.points[position], traces=traces)
+
+    def limits(self, name: str, prob: float = 0.95, *, side: str = "both", **options: Any) -> pd.DataFrame:
+        """A scalar's model-averaged limits, and their errors, under each prior.
+
+        ``side`` is "both" for the equal-tailed interval, or "lower" or "upper" for a one-sided limit.
+        ``options``, such as ``models`` and ``fixed``, go to `average`.
+        """
+        check_probability("prob", prob)
+        levels = {
+            "both": {"lower": (1 - prob) / 2, "upper": (1 + prob) / 2},
+            "lower": {"lower": 1 - prob},
+            "upper": {"upper": prob},
+        }
+        chosen, rows = levels[check_choice("side", side, levels)], []
+        for value in self.values:
+            mixture = average(self.comparison(value), var_names=name, **options).mixture(name)
+            rows.append([part for level in chosen.values() for part in mixture.quantile_and_error(level)])
+        columns = [column for end in chosen for column in (end, f"{end}_error")]
+        return pd.DataFrame(rows, index=self.values, columns=columns)
+
+    def reweight(self, model_priors: ModelPriors) -> Self:
+        """The same result under other prior model probabilities."""
+        return replace(self, points=[point.reweight(model_priors) for point in self.points])
+
+    def with_reference(self, reference: str) -> Self:
+        """The same result with ``delta_log_z`` measured from another model."""
+        return replace(self, points=[point.with_reference(reference) for point in self.points])
+
+    def __repr__(self) -> str:
+        return as_text(self._report())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._report())
+
+    def _frame(self, rows: Sequence[np.ndarray]) -> pd.DataFrame:
+        return pd.DataFrame(np.array(rows), index=self.values, columns=self.models)
+
+    def _report(self) -> list[TextTable | str]:
+        count = len(self.values)
+        shown = np.linspace(0, count - 1, min(count, _VALUES_SHOWN)).round().astype(int)
+        title = f"{len(shown)} of {count:,} priors." if len(shown) < count else ""
+        labels = [f"{v:.4g}" if isinstance(v, float) else str(v) for v in self.values[shown]]
+        columns = {}
+        if len(self.models) == 1:
+            columns["ln Z"] = self.log_z.iloc[:, 0], self.log_z_error.iloc[:, 0]
+        else:
+            title += f" ln B is against {self.reference}."
+            tables = {
+                "ln B": (self.delta_log_z, self.error),
+                "Pr": (self.probability, self.probability_error),
+            }
+            for name in self.models[:_MODELS_SHOWN]:
+                columns |= {f"{kind}, {name}": (a[name], b[name]) for kind, (a, b) in tables.items()}
+            columns.pop(f"ln B, {self.reference}", None)
+        cells = [map(with_error, a.iloc[shown], b.iloc[shown]) for a, b in columns.values()]
+        table = TextTable([str(self.values.name), *columns], list(zip(labels, *cells, strict=True)))
+        return [title.strip(), table] if title else [table]
