@@ -2,8 +2,8 @@
 
     python benchmarks/partitions.py [--partitions N]
 
-The models are the accelerating and matter-only universes, on Perlmutter's supernovae. Everything is timed warm,
-in processor seconds of one process; the comparison's time is the median of three.
+The models are the accelerating and matter-only universes, on Perlmutter's supernovae. Everything is timed
+warm, in processor seconds of one process; the comparison's time is the median of three.
 """
 
 import argparse

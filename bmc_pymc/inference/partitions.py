@@ -32,7 +32,8 @@ def training_masks(
     if isinstance(train, Integral) != (partitions is not None):
         raise BMCError(
             f"train={brief(train)}, partitions={brief(partitions)}: random training sets need both a size in "
-            "train= and their number in partitions=. Rows of your own choosing go in a list, without partitions=."
+            "train= and their number in partitions=. Rows of your own choosing go in a list, without "
+            "partitions=."
         )
     if alternate is not None:
         order = others[np.argsort(_ranking(alternate, size)[others], kind="stable")]
@@ -52,8 +53,9 @@ def training_masks(
     for fault, found in ("no row to train on", ~masks.any(axis=1)), ("no row to test on", masks.all(axis=1)):
         if found.any():
             raise BMCError(
-                f"Partition {found.argmax()} has {fault}. With always=, train= must hold some of the {size} rows "
-                "and leave some. For the Bayes factor of all the data under proper priors, use bmc.compare."
+                f"Partition {found.argmax()} has {fault}. With always=, train= must hold some of the {size} "
+                "rows and leave some. For the Bayes factor of all the data under proper priors, use "
+                "bmc.compare."
             )
     return masks
 

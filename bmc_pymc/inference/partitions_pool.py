@@ -78,7 +78,7 @@ class Pool:
     size: int = 0
     """The number of draws, of which each proposal gave as many as any other."""
     points: np.ndarray = field(init=False)
-    """First the scouts, which are no draws of the mixture and only look for what it misses; then the draws."""
+    """First the scouts, which only look for what the mixture misses; then its draws."""
     staged: list[np.ndarray] = field(init=False)
     log_mixture: np.ndarray = field(init=False)
 
@@ -139,7 +139,7 @@ class Pool:
         self.log_mixture = np.logaddexp.reduce(parts) - math.log(len(parts))
 
     def _scouts(self, draws: np.ndarray) -> np.ndarray:
-        """Points from all over the prior, and the fit's draws moved 3 and 10 times as far from their centre."""
+        """Points from all over the prior, and the draws moved 3 and 10 times as far from their centre."""
         rng, centre = self.solver.rng, np.median(draws, axis=0)
         offsets = draws[rng.integers(len(draws), size=(2, _SCOUTS))] - centre
         spread = self.solver.subject.starts(self.density, _SCOUTS, rng)
@@ -147,6 +147,6 @@ class Pool:
 
 
 def _widened(flow: Flow, rng: np.random.Generator) -> Flow:
-    """Two training sets' posteriors lie about √2 of their widths apart, so this reaches most of the others."""
+    """Two training sets' posteriors lie about √2 of their widths apart, so this reaches most others."""
     points = flow.forward(2 * rng.standard_normal((1000 + 20 * flow.ndim, flow.ndim)))[0]
     return fit_flow(points, len(points) / 4) if can_fit(points) else flow

@@ -58,19 +58,22 @@ def prior_sensitivity(
 ) -> Sensitivity:
     """ln B, model probabilities and model-averaged limits under each of several priors.
 
-    ``values`` is a list, or a dict whose keys label the priors. What it holds depends on ``models`` and ``vary``:
+    ``values`` is a list, or a dict whose keys label the priors. What it holds depends on ``models`` and
+    ``vary``:
 
     - PyMC models, and the name of a ``pm.Data``: its values. The models' own are left as they are.
-    - PyMC models, and a free variable: its priors, as ``(low, high)`` or ``pm.<Name>.dist(...)``. The cosmology
-      factory's models take what its ``priors=`` does, and cut them as it does.
+    - PyMC models, and a free variable: its priors, as ``(low, high)`` or ``pm.<Name>.dist(...)``. The
+      cosmology factory's models take what its ``priors=`` does, and cut them as it does.
     - A function from a value to models, and any label: the function's arguments.
     - Chains, and a parameter: its priors, as ``(low, high)`` or frozen ``scipy.stats`` distributions.
       ``priors`` and ``nested`` are as in `compare`.
-    - A `Comparison`, and a model or group: its prior probabilities. Odds within it and within the rest are kept.
+    - A `Comparison`, and a model or group: its prior probabilities. Odds within it and within the rest are
+      kept.
 
-    Draws are reweighted from a wider prior to a narrower one where that is safe and meets ``target_error``, which
-    is for each ln B. Elsewhere a model is fitted again, and a chain is refused. Each fit keeps ``draws`` weighted
-    draws for the limits. ``executor`` and ``checkpoint`` are as in `compare`, with one job for each model.
+    Draws are reweighted from a wider prior to a narrower one where that is safe and meets ``target_error``,
+    which is for each ln B. Elsewhere a model is fitted again, and a chain is refused. Each fit keeps
+    ``draws`` weighted draws for the limits. ``executor`` and ``checkpoint`` are as in `compare`, with one job
+    for each model.
     """
     if not isinstance(vary, str):
         raise BMCError(f"vary={brief(vary)}: give the name of what is varied, and then its values.")
@@ -147,8 +150,8 @@ def _labelled(vary: str, values: Any) -> tuple[pd.Index, list[Any]]:
     labels = pd.Index(keys if numeric else list(map(_text, keys)), name=vary)
     if labels.has_duplicates or labels.hasnans:
         raise BMCError(
-            f"values={brief(labels.tolist())} holds a NaN, or two that read the same. Give each once, or label "
-            "them in a dict."
+            f"values={brief(labels.tolist())} holds a NaN, or two that read the same. Give each once, or "
+            "label them in a dict."
         )
     return labels, listed
 
@@ -180,8 +183,8 @@ def _spaces(
         require_same_data(space)
         if set(space) != set(spaces[0]):
             raise BMCError(
-                f"The function gave the models {brief(list(spaces[0]))} for one value and {brief(list(space))} for "
-                "another. Return the same names each time."
+                f"The function gave the models {brief(list(spaces[0]))} for one value and "
+                f"{brief(list(space))} for another. Return the same names each time."
             )
     if not callable(models) and not any(_can_vary(subject, vary) for subject in spaces[0].values()):
         known = {v.name for s in spaces[0].values() for v in (*s.model.free_RVs, *s.model.data_vars)}
@@ -238,8 +241,8 @@ def _over_chains(
         pinned = {vary, variable} & set(nesting.values)
         if nesting.null not in chains and nesting.larger in varied and not pinned:
             raise BMCError(
-                f"{nesting.null!r} has {vary!r} too, but no chain that would show what its prior does. Add its "
-                "chain, or vary a parameter that it fixes."
+                f"{nesting.null!r} has {vary!r} too, but no chain that would show what its prior does. Add "
+                "its chain, or vary a parameter that it fixes."
             )
     curves = {name: Curve.constant(len(values), tree) for name, tree in chains.items()}
     for name in varied:

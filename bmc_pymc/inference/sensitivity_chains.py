@@ -19,7 +19,7 @@ _REMEDY = "Run the chain again under that prior, or under one that covers all th
 
 
 def chain_curve(stated: StatedPriors, name: str, labels: Sequence[object], values: Sequence[object]) -> Curve:
-    """Its ``log_z`` is the change from that under the run's own prior. Each element of an array gets the prior."""
+    """Its ``log_z`` is the change from that under the run's own prior."""
     draws, elements = stated.draws, scalar_names(stated.draws, name)
     stated.require_separable(elements)
     fitted = {element: stated.distribution(element) for element in elements}
@@ -71,11 +71,12 @@ def _require_enough(stated: StatedPriors, element: str, ratios: np.ndarray, give
     left = 1 / (time * float(np.square(weights * ratios / mean).sum())) if mean > 0 else 0.0
     if not left >= _LEAST_DRAWS:
         raise UnreliableEstimateError(
-            f"{given} leaves about {left:.0f} of the chain's {size:.0f} effective draws, and {_LEAST_DRAWS} are "
-            f"needed. {_REMEDY}"
+            f"{given} leaves about {left:.0f} of the chain's {size:.0f} effective draws, and {_LEAST_DRAWS} "
+            f"are needed. {_REMEDY}"
         )
     if mean * size * _HEAVIEST_DRAW < 1:
         raise UnreliableEstimateError(
-            f"{given} favours some values {1 / mean:.2g} times more, against the run's own prior, than it does "
-            f"the chain's draws, so {size:.0f} effective draws may have missed much of its posterior. {_REMEDY}"
+            f"{given} favours some values {1 / mean:.2g} times more, against the run's own prior, than it "
+            f"does the chain's draws, so {size:.0f} effective draws may have missed much of its posterior. "
+            f"{_REMEDY}"
         )

@@ -1,6 +1,5 @@
 """One model under another prior: with other values of a pm.Data, or another distribution for a variable."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -107,8 +106,8 @@ def with_prior(subject: Subject, name: str, prior: object) -> pm.Model:
     with pm.Model(model=None) as holder:
         holder.register_rv(new, name)
     # PyMC cannot copy a model that has starting values, and they might lie outside the new prior.
-    source = copy.copy(subject.model)
-    source.rvs_to_initial_values = dict.fromkeys(subject.model.rvs_to_initial_values)
+    source = object.__new__(type(subject.model))
+    vars(source).update(vars(subject.model), rvs_to_initial_values={})
     fgraph, memo = fgraph_from_model(source)
     dims = subject.model.named_vars_to_dims.get(name, ())
     variable = model_free_rv(new, holder.rvs_to_values[new], holder.rvs_to_transforms[new], name, *dims)

@@ -1,7 +1,7 @@
 """One model's evidence and draws under many priors, taken from the widest to the narrowest.
 
-A prior is reached by reweighting only if its ratio to a fitted one is bounded. That is tested at points spread over
-the new prior itself, because the fit's own draws say nothing of the places that they never visit.
+A prior is reached by reweighting only if its ratio to a fitted one is bounded. That is tested at points
+spread over the new prior itself, because the fit's own draws say nothing of the places that they never visit.
 """
 
 import math
@@ -176,7 +176,7 @@ class CurveWork:
     def _point(
         self, variant: Variant, probes: _Probes | None, anchors: list[_Anchor]
     ) -> tuple[float, float, bool, int, np.ndarray]:
-        """ln Z, its error, whether it took a fit (which joins ``anchors``), its anchor and the draws' weights."""
+        """ln Z, its error, whether it took a fit (which joins ``anchors``), its anchor and the weights."""
         solver = solver_for(variant.subject, self.rng, self.target_error, Settings())
         mass, guided = variant.mass(solver), None
 
@@ -205,7 +205,7 @@ class CurveWork:
     def _guided(
         self, variant: Variant, solver: Solver, anchor: _Anchor, ratios: np.ndarray, rough: Integral
     ) -> _Anchor | None:
-        """Draws that are too few for the target still show where the whole posterior lies, which saves a search."""
+        """Draws too few for the target still show where the whole posterior lies, which saves a search."""
         density, log_weights = variant.forms()[0], anchor.log_weights + ratios
         size = weights_ess(log_weights)
         if size < _LEAST_GUIDE or not anchor.proposed or density.discrete.any():
@@ -235,7 +235,7 @@ class CurveWork:
     def _weighted(
         self, variant: Variant, solver: Solver, density: Density, proposal: Proposal, rough: Integral
     ) -> _Anchor | None:
-        """By importance sampling, if that passes its checks and agrees with a rough value from other draws."""
+        """By importance sampling, if that passes its checks and agrees with an earlier, rough value."""
         # Beyond what its own prior needs, the sample has draws to spare for the narrower ones.
         spare = min(1 / solver.target_error**2, proposal_limit(density.ndim)) if self.vary else 0
         sample = Weighted.drawn(density, proposal, int(max(spare, self.draws)), self.rng)

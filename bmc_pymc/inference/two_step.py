@@ -1,4 +1,4 @@
-"""Bayes factors for models with no agreed prior: train the prior on part of the data, and test on the rest."""
+"""Bayes factors for models with no agreed prior: train the prior on some rows, and test on the rest."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -61,17 +61,19 @@ def two_step(
 ) -> TwoStep:
     """Mortlock's partial Bayes factors, from Z(all rows) / Z(training rows). The priors may be improper.
 
-    ``train`` is the rows of one training set, a list of such sets, or a size, of which ``partitions`` sets are
-    drawn. Or give ``alternate``, a number for each row: the rows are sorted by it, ties as they come, and the
-    1st, 3rd, ... make one set and the 2nd, 4th, ... another. The rows in ``always`` join every set, and take no
-    part in drawing or alternating. A set that leaves a posterior improper, even only in practice, is refused.
+    ``train`` is the rows of one training set, a list of such sets, or a size, of which ``partitions`` sets
+    are drawn. Or give ``alternate``, a number for each row: the rows are sorted by it, ties as they come, and
+    the 1st, 3rd, ... make one set and the 2nd, 4th, ... another. The rows in ``always`` join every set, and
+    take no part in drawing or alternating. A set that leaves a posterior improper, even only in practice, is
+    refused.
 
-    Rows lie along the first axis of the observed data. Of several observed variables, row i is the i-th entry of
-    each. If they differ in length, ``observed`` names those that hold the rows, and the others are always trained on.
+    Rows lie along the first axis of the observed data. Of several observed variables, row i is the i-th entry
+    of each. If they differ in length, ``observed`` names those that hold the rows, and the others are always
+    trained on.
 
-    For a likelihood that cannot be split, such as a time series, ``models`` is a function from sorted row indices
-    to the models of those rows, with priors that do not depend on them. Without ``n_rows``, it is called with
-    ``slice(None)`` for all the rows, which are then counted in its observed data.
+    For a likelihood that cannot be split, such as a time series, ``models`` is a function from sorted row
+    indices to the models of those rows, with priors that do not depend on them. Without ``n_rows``, it is
+    called with ``slice(None)`` for all the rows, which are then counted in its observed data.
 
     ``target_error`` is for each ln B: 0.007 for up to 10 partitions, and 0.05 for more. ``executor`` and
     ``checkpoint`` are as in `compare`.
@@ -143,8 +145,8 @@ class _Masked:
         for name, table in others:
             if table.shape != wanted.shape or not np.allclose(table, wanted, rtol=1e-6, atol=0):
                 raise BMCError(
-                    f"{first!r} and {name!r} hold their rows in different orders or shapes, so the same training "
-                    "rows would be different data. Arrange the observations alike."
+                    f"{first!r} and {name!r} hold their rows in different orders or shapes, so the same "
+                    "training rows would be different data. Arrange the observations alike."
                 )
         return cls(subjects=subjects, observed=variables, size=size)
 
@@ -261,11 +263,12 @@ def fractional_bayes_factor(
     random_seed: RandomSeed = None,
     progressbar: bool = True,
 ) -> Comparison:
-    """O'Hagan's (1995) Bayes factors, from ∫ prior × L / ∫ prior × L^``fraction``. The priors may be improper.
+    """O'Hagan's (1995) Bayes factors, from ∫ prior × L / ∫ prior × L^``fraction``. Priors may be improper.
 
     The power of the likelihood stands for a typical training set of that fraction of the rows, so nothing is
-    split and any likelihood will do. Unlike `two_step`, this is no application of Bayes's theorem. A parameter
-    that the likelihood has already integrated out is not trained, which matters only if the models differ in it.
+    split and any likelihood will do. Unlike `two_step`, this is no application of Bayes's theorem. A
+    parameter that the likelihood has already integrated out is not trained, which matters only if the models
+    differ in it.
     """
     check_probability("fraction", fraction)
     target, root = check_positive("target_error", target_error) / 2, seed_sequence(random_seed)

@@ -9,8 +9,9 @@ import numpy as np
 import pymc as pm
 
 from bmc_pymc.arrays.optimise import climb
-from bmc_pymc.errors import BMCError, ImproperError, naming
+from bmc_pymc.errors import BMCError, ImproperError, UnreliableEstimateError, naming
 from bmc_pymc.inference.integration import Integration
+from bmc_pymc.inference.modes import require_finite_integral
 from bmc_pymc.inference.nesting import require_same_data
 from bmc_pymc.inference.partitions_pool import Pool, Stages
 from bmc_pymc.inference.solver import Solver
@@ -30,7 +31,15 @@ _PLATEAU_DECADES = 9
 def checked_integral(solver: Solver, forms: list[Density]) -> Integration:
     """The integral of a posterior whose prior may be improper."""
     _require_full_rank(solver, forms[0])
-    found = solver.integrate(forms)
+    try:
+        found = solver.integrate(forms)
+    except UnreliableEstimateError:
+        # The usual cause is a plateau, which can be seen from the best of the starting points.
+        starts = solver.starts(forms[0])
+        levels = forms[0].terms(starts)
+        best = np.argsort(-np.where(np.isfinite(levels[:, 0]), levels[:, 2], -np.inf))[: len(starts) // 10]
+        require_finite_integral(solver.subject, forms[0], starts[best], float(levels[best[0]].sum()))
+        raise
     _require_off_plateau(solver.subject, found)
     return found
 
@@ -53,8 +62,8 @@ def _require_off_plateau(subject: Subject, found: Integration) -> None:
                 changes = np.abs(np.diff(levels[1:], axis=0))
             if ((levels[1:-1] > levels[0] - 10) & (changes > 0.05) & np.isfinite(changes)).any():
                 raise ImproperError(
-                    f"The posterior is improper in practice: the likelihood levels off as {name!r} grows, so the "
-                    "mass lies wherever its range is made to end."
+                    f"The posterior is improper in practice: the likelihood levels off as {name!r} grows, so "
+                    "the mass lies wherever its range is made to end."
                 )
 
 
@@ -89,8 +98,8 @@ def _require_full_rank(solver: Solver, density: Density) -> None:
     if np.abs(density(far) - height).max() < 1e-3:
         names = list(dict.fromkeys(density.owners[j] for j in columns[np.abs(axes[-1]) > 1e-6]))
         raise ImproperError(
-            f"The posterior is improper: these rows leave a combination of {brief(names)} undetermined (they are "
-            "rank-deficient), and its prior does not confine it."
+            f"The posterior is improper: these rows leave a combination of {brief(names)} undetermined (they "
+            "are rank-deficient), and its prior does not confine it."
         )
 
 
@@ -164,8 +173,8 @@ class RebuiltWork:
         subjects = subjects_of(self.builder(self.rows), self.prior_potentials)
         if set(subjects) != set(self.names):
             raise BMCError(
-                f"The function gave the models {brief(list(subjects))} for some rows and {brief(list(self.names))} "
-                "for all. Return the same names each time."
+                f"The function gave the models {brief(list(subjects))} for some rows and "
+                f"{brief(list(self.names))} for all. Return the same names each time."
             )
         require_same_data(subjects)
         return subjects

@@ -1,4 +1,4 @@
-"""A model's density given only some rows of its data. The rows are an input, so one program serves them all."""
+"""A model's density given only some rows of its data. The rows are an input of a single program."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, Variable, ancestors, graph_replace
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.basic import MakeVector, ScalarFromTensor
+from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
 from pytensor.tensor.math import All
 from pytensor.tensor.random.basic import MvNormalRV
 from pytensor.tensor.shape import Shape, Shape_i
@@ -198,6 +198,9 @@ def _elliptical_marginal(
 
 def _checked_by_row(term: TensorVariable) -> TensorVariable:
     """PyMC voids every row if one has an invalid parameter, which would let a test row shape the training."""
+    if term.owner and isinstance(term.owner.op, Alloc):
+        logp, *shape = term.owner.inputs
+        return pt.alloc(_checked_by_row(logp), *shape)
     if not (term.owner and isinstance(term.owner.op, CheckParameterValue)):
         return term
     logp, verdict = term.owner.inputs

@@ -29,8 +29,8 @@ def plot_sensitivity(
 ) -> Axes:
     """The models' "delta_log_z", "log_z" or "probability" under each prior, with its error.
 
-    With ``prior_probabilities``, the probability of one model or group is drawn for each of those instead, as in
-    Mortlock's Figure 1.
+    With ``prior_probabilities``, the probability of one model or group is drawn for each of those instead, as
+    in Mortlock's Figure 1.
     """
     _require_result(result)
     check_choice("quantity", quantity, ("delta_log_z", "log_z", "probability"))

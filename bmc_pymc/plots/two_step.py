@@ -26,8 +26,8 @@ def plot_two_step(
     """A histogram over partitions of a model's "probability" or "delta_log_z" (Mortlock's Figure 2).
 
     ``model`` is by default the first that is not the reference. There is one histogram for each of its
-    ``prior_probabilities``, which is shown as an open circle. The partitions of another result, ``marked``, such
-    as the two that alternate, are shown as filled ones.
+    ``prior_probabilities``, which is shown as an open circle. The partitions of another result, ``marked``,
+    such as the two that alternate, are shown as filled ones.
     """
     for argument, value in ("result", result), ("marked", marked or result):
         if not isinstance(value, TwoStep) or set(value.models) != set(result.models):

@@ -22,7 +22,7 @@ _MODELS_SHOWN = 10
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Curve:
-    """One model's evidence and draws under each prior. Priors that were reached by reweighting share a trace."""
+    """One model's evidence and draws under each prior. Those reached by reweighting share a trace."""
 
     log_z: np.ndarray
     """For draws that were given, the change from their own prior's."""

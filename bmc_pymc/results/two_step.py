@@ -80,9 +80,10 @@ class TwoStep:
     def intrinsic(self, average: str = "geometric") -> pd.DataFrame:
         """ln of an intrinsic Bayes factor (Berger & Pericchi 1996): the partitions' factors, averaged.
 
-        ``average`` is "geometric", "median" or "arithmetic". The last depends on which model is the reference,
-        and for nested models that should be the simpler. ``error`` bounds the integrals' part in the result, and
-        ``partition_error`` is the standard error that comes from having drawn only so many partitions.
+        ``average`` is "geometric", "median" or "arithmetic". The last depends on which model is the
+        reference, and for nested models that should be the simpler. ``error`` bounds the integrals' part in
+        the result, and ``partition_error`` is the standard error that comes from having drawn only so many
+        partitions.
 
         Mortlock warns that such an average has no rigorous motivation. Each partition's factor follows from
         Bayes's theorem and their average does not, so report their spread too.
