@@ -1,7 +1,7 @@
 """How a comparison depends on a prior."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
@@ -42,7 +42,7 @@ MOST_VALUES = 1000
 def prior_sensitivity(
     models: Models | Chains | Callable[[Any], Models] | Comparison,
     vary: str,
-    values: Iterable[Any] | Mapping[Any, Any],
+    values: Collection[Any] | Mapping[Any, Any],
     *,
     reference: str | None = None,
     model_priors: ModelPriors = None,
@@ -135,12 +135,8 @@ def _by_name(models: Any) -> Any:
 
 
 def _labelled(vary: str, values: Any) -> tuple[pd.Index, list[Any]]:
-    if (
-        isinstance(values, str)
-        or not hasattr(values, "__len__")
-        or not np.iterable(values)
-        or not 0 < len(values) <= MOST_VALUES
-    ):
+    several = isinstance(values, Collection) and np.iterable(values) and not isinstance(values, str)
+    if not several or not 0 < len(values) <= MOST_VALUES:
         raise BMCError(
             f"values={brief(values)}: give a list or a dict of 1 to {MOST_VALUES:,} values or priors."
         )

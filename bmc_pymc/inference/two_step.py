@@ -25,7 +25,8 @@ from bmc_pymc.inference.nesting import require_same_data
 from bmc_pymc.inference.partitions import training_masks
 from bmc_pymc.inference.runtime import progress, quiet
 from bmc_pymc.inference.solver import Solver
-from bmc_pymc.inference.two_step_work import Builder, MaskedWork, RebuiltWork, checked_integral
+from bmc_pymc.inference.two_step_checks import checked_integral
+from bmc_pymc.inference.two_step_work import Builder, MaskedWork, RebuiltWork
 from bmc_pymc.models.identity import digest, identity_of
 from bmc_pymc.models.rows import row_density, split_variables, tempered_density
 from bmc_pymc.models.subject import PriorPotentials, Subject, subjects_of

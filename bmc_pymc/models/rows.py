@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -49,7 +50,7 @@ def split_variables(subject: Subject, observed: str | Sequence[str] | None) -> l
     if potentials := [name for name in subject.audit.likelihood if name in graph.potentials]:
         raise _coupled(f"the Potential {potentials[0]!r} is part of the likelihood, and may read any row")
     chosen = list(graph.observed) if observed is None else observed
-    names = list(chosen) if isinstance(chosen, list | tuple) else [chosen]
+    names: list[Any] = list(chosen) if isinstance(chosen, list | tuple) else [chosen]
     if unknown := [name for name in names if not isinstance(name, str) or name not in graph.observed]:
         raise BMCError(f"observed names {unknown}, but the observed variables are {list(graph.observed)}.")
     lengths = {name: graph.data[name].shape[:1] for name in names}
@@ -126,7 +127,7 @@ def _arrays_read(term: TensorVariable) -> list[Variable]:
     """The data and constants whose values, and not only whose shapes, a term depends on."""
     shapes = [v for v in ancestors([term]) if v.owner and isinstance(v.owner.op, Shape | Shape_i)]
     roots = ancestors([term], blockers=shapes)
-    return [v for v in roots if isinstance(v, Constant | SharedVariable) and getattr(v, "ndim", 0)]
+    return [v for v in roots if isinstance(v, Constant | SharedVariable) and getattr(v, "ndim", 0) > 0]
 
 
 def _holds_lags(array: np.ndarray, observed: np.ndarray) -> bool:
@@ -157,16 +158,17 @@ def _is_distinctive(series: np.ndarray) -> bool:
 def _split(subject: Subject, name: str) -> RowSplit:
     graph = subject.graph
     node, data = graph.observed[name].owner, graph.data[name]
-    if isinstance(node.op, SplitsRows):
-        return node.op.split_rows(data, *graph.of_placeholders(node.op.dist_params(node)))
+    op = node.op
+    if isinstance(op, SplitsRows):
+        return op.split_rows(data, *graph.of_placeholders(node.op.dist_params(node)))
     mask = pt.tensor("mask", shape=(len(data),), dtype="float64")
-    if data.ndim == 1 and isinstance(node.op, MvNormalRV | MvStudentTRV):
-        parameters = graph.of_placeholders(node.op.dist_params(node))
+    if data.ndim == 1 and isinstance(op, MvNormalRV | MvStudentTRV):
+        parameters = graph.of_placeholders(op.dist_params(node))
         log_likelihood = _elliptical_marginal(mask, data, *parameters)
     else:
         _require_independent_rows(subject, name)
         term = graph.terms[name]
-        if not any(getattr(node.op, "ndims_params", None) or [0]) and term.ndim == data.ndim:
+        if not any(getattr(op, "ndims_params", None) or [0]) and term.ndim == data.ndim:
             term = _checked_by_row(term)
         log_likelihood = pt.switch(pt.shape_padright(mask, term.ndim - 1) > 0, term, 0.0).sum()
     return RowSplit(log_likelihood=log_likelihood, inputs={"mask": mask}, bind=_as_input)

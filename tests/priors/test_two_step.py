@@ -183,6 +183,13 @@ def test_rank_deficient_training_is_refused(models, train):
         bmc.two_step(models, train=train, target_error=0.05, **QUIET)
 
 
+def test_perfectly_separated_training_is_refused():
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Flat("a") + pm.Flat("b") * X, observed=np.r_[X[:12] > 0.1, Y[12:] > 0.5])
+    with pytest.raises(bmc.ImproperError, match="levels off"):
+        bmc.two_step({"logistic": model}, train=np.arange(12), **QUIET)
+
+
 def lagged_data(mu):
     y = pm.Data("values", Y)
     pm.Normal("y", mu * y[:-1], 1, observed=y[1:])
