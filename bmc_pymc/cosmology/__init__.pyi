@@ -1,6 +1,7 @@
 from .acceleration import acceleration_models as acceleration_models
 from .acceleration import unrestricted_model as unrestricted_model
 from .background import Background as Background
+from .constraints import curvature_constraints as curvature_constraints
 from .dark_energy import DarkEnergy as DarkEnergy
 from .data import BAO as BAO
 from .data import CMB as CMB
@@ -20,6 +21,11 @@ from .distributions import LogUniform as LogUniform
 from .factory import build_model as build_model
 from .factory import model_space as model_space
 from .likelihoods import add_likelihood as add_likelihood
+from .plots import plot_bao_residuals as plot_bao_residuals
+from .plots import plot_equation_of_state as plot_equation_of_state
+from .plots import plot_hubble_diagram as plot_hubble_diagram
+from .plots import plot_hubble_parameter as plot_hubble_parameter
+from .plots import plot_w0_wa as plot_w0_wa
 from .predictions import data_of as data_of
 from .predictions import predict as predict
 from .predictions import predict_data as predict_data

@@ -1,0 +1,111 @@
+"""The command, ``bmc-pymc``. What is slow to import is imported only once the arguments have been read."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from bmc_pymc.errors import BMCError
+
+STUDY = ("wmap5", "percival2007", "hst_key_project", "union08")
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    options = _parser().parse_args(arguments)
+    try:
+        if options.list_data:
+            _list_data()
+        else:
+            _study(options)
+    except (BMCError, OSError) as error:
+        print("bmc-pymc: error:", *str(error).split(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bmc-pymc",
+        description="Compare nine cosmologies (flat, open or closed; with Lambda, constant w or w0-wa) "
+        "and average over them. With no arguments, this is the study of Vardanyan, Trotta & Silk (2011).",
+        epilog="example: bmc-pymc desi_dr2 cmb_early union3 --priors desi --output desi",
+    )
+    add = parser.add_argument
+    add("data", nargs="*", default=list(STUDY), help=f"names of data sets (default: {' '.join(STUDY)})")
+    add(
+        "--priors",
+        choices=["astronomer", "curvature_scale", "desi"],
+        default="astronomer",
+        help="the preset priors (default: %(default)s)",
+    )
+    add("--method", choices=["savage_dickey", "bridge"], help="one estimator alone (default: both)")
+    add("--seed", type=_seed, default=1, help="the random seed (default: %(default)s)")
+    add(
+        "--output",
+        type=Path,
+        default=Path("bmc_results"),
+        metavar="FOLDER",
+        help="for the figures, the LaTeX tables and the saved result (default: %(default)s)",
+    )
+    add("--list-data", action="store_true", help="list the bundled data sets and exit")
+    return parser
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r}: give a whole number of at least 0")
+    return int(text)
+
+
+def _list_data() -> None:
+    from bmc_pymc.cosmology import catalogue
+
+    for row in catalogue().itertuples():
+        print(f"{row.Index:<16}{row.rows:>5}  {row.description}")
+
+
+def _study(options: argparse.Namespace) -> None:
+    from bmc_pymc.cosmology.data import citations, resolve
+
+    resolve(options.data)
+    _require_writable(options.output)
+
+    from bmc_pymc import average, compare, cosmology, save
+
+    models = cosmology.model_space(options.data, priors=options.priors)
+    result = compare(models, method=options.method, random_seed=options.seed, progressbar=sys.stdout.isatty())
+    save(result, options.output / "result.nc")
+    (options.output / "comparison.tex").write_text(result.to_latex(), encoding="utf-8")
+    print(
+        f"Data: {', '.join(options.data)}. Priors: {options.priors}. Seed: {options.seed}.",
+        result,
+        sep="\n\n",
+    )
+
+    averaged = average(result)
+    constraints = cosmology.curvature_constraints(averaged)
+    (options.output / "constraints.tex").write_text(constraints.to_latex(), encoding="utf-8")
+    print("\nAveraged over all nine models", constraints, sep="\n\n")
+    curved = cosmology.curvature_constraints(average(result, models=["OWZ", "CWZ"]))
+    print("\nAveraged over OWZ and CWZ alone", curved, sep="\n\n", flush=True)
+
+    from bmc_pymc.cosmology.figures import save_figures
+
+    names = save_figures(averaged, models, options.output)
+    print(f"\nSaved in {options.output}: result.nc, comparison.tex, constraints.tex, {', '.join(names)}")
+    print("Please cite:", "; ".join(citations(options.data)))
+
+
+def _require_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise BMCError(
+            f"--output {folder}: give a folder that you can write to ({error.strerror})."
+        ) from error

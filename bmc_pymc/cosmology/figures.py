@@ -1,0 +1,45 @@
+"""Every figure of a study that its data allow, saved in a folder."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import pymc as pm
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bmc_pymc.cosmology import plots
+from bmc_pymc.cosmology.data import BAO, BAOTable, Supernovae
+from bmc_pymc.cosmology.predictions import data_of
+from bmc_pymc.models.protocol import description_of
+from bmc_pymc.plots import style
+from bmc_pymc.plots.bayes_factors import plot_bayes_factors
+from bmc_pymc.plots.posteriors import plot_average
+from bmc_pymc.results.averaging import Average
+
+
+def save_figures(averaged: Average, models: Mapping[str, pm.Model], folder: Path) -> list[str]:
+    """For the factory's nine models. The data are shown beside the most probable. Returns the file names."""
+    result, best = averaged.comparison, averaged.weights.idxmax()
+    logarithmic = any("Ok0" in description_of(model).log_scale for model in models.values())
+    drawings: dict[str, Callable[..., Axes]] = {
+        "bayes_factors": partial(plot_bayes_factors, result),
+        "curvature": partial(plot_average, averaged, "Ok0", log_scale=logarithmic),
+        "w0_wa_FWZ": partial(plots.plot_w0_wa, result.traces["FWZ"]),
+        "equation_of_state": partial(plots.plot_equation_of_state, averaged, models),
+        "hubble_parameter": partial(plots.plot_hubble_parameter, averaged, models),
+    }
+    data = data_of(models[best]).values()
+    if any(isinstance(part, Supernovae) for part in data):
+        drawings["hubble_diagram"] = partial(plots.plot_hubble_diagram, models[best], result.traces[best])
+    if any(isinstance(part, BAO | BAOTable) for part in data):
+        drawings["bao_residuals"] = partial(plots.plot_bao_residuals, models[best], result.traces[best])
+    for name, draw in drawings.items():
+        # A figure that pyplot does not know of opens no window, and needs no closing.
+        ax = Figure(figsize=(style.COLUMN_WIDTH, 3.0), layout="constrained").add_subplot()
+        style.style_axes(ax)
+        draw(ax=ax)
+        if name in ("hubble_diagram", "bao_residuals"):
+            ax.figure.suptitle(f"model {best}", fontsize=style.FONT_SIZE)
+        ax.figure.savefig(folder / f"{name}.pdf")  # type: ignore[union-attr]
+    return [f"{name}.pdf" for name in drawings]

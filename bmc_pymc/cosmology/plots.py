@@ -1,0 +1,231 @@
+"""Data beside a model's posterior, and the dark energy that the models leave possible."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, NullFormatter
+from scipy.integrate import trapezoid
+
+from bmc_pymc.arguments import check_choice, check_count, check_positive, check_probability
+from bmc_pymc.arrays.diagnostics import resample
+from bmc_pymc.cosmology.data import BAO, BAOTable, Supernovae
+from bmc_pymc.cosmology.predictions import data_of, predict, predict_data
+from bmc_pymc.draws import Draws
+from bmc_pymc.errors import BMCError
+from bmc_pymc.plots import style
+from bmc_pymc.plots.contours import plot_contours
+from bmc_pymc.results.averaging import Average
+
+_DRAWS = 400
+_MOST_VALUES = 10_000_000
+_BAND_DRAWS = 4000
+_BAO_STYLES = {
+    "DM_over_rd": ("D_M / r_d", "o", style.BLUE),
+    "DH_over_rd": ("D_H / r_d", "s", style.VERMILION),
+    "DV_over_rd": ("D_V / r_d", "^", style.GREEN),
+    "rd_over_DV": ("r_d / D_V", "v", style.PURPLE),
+}
+_POINTS: Mapping[str, Any] = {"ms": 3, "lw": 0.7, "mew": 0, "ls": "none", "zorder": 3}
+
+
+def plot_hubble_diagram(
+    model: pm.Model, idata: xr.DataTree, *, bins: int = 30, ax: Axes | None = None
+) -> Axes:
+    """A factory model's supernovae and its posterior mean, above their residuals and its 68% band.
+
+    The magnitude offset is fitted at each draw. A set of more than three times ``bins`` supernovae is shown
+    in that many bins. Errors include the covariance within a bin, but the bins may be correlated with each
+    other. The residuals take the lower part of ``ax``, as its ``child_axes[0]``.
+    """
+    check_count("bins", bins, maximum=1000)
+    sets = _data_of_kind(model, Supernovae, "supernovae")
+    predicted = _predicted(model, idata)
+    ax = style.axes(ax, height=3.4)
+    below = ax.inset_axes((0, -0.55, 1, 0.5), sharex=ax)
+    style.style_axes(below)
+    entries = {}
+    for number, (name, data) in enumerate(sets.items()):
+        colour, order = style.COLOURS[number % len(style.COLOURS)], np.argsort(data.z, kind="stable")
+        groups = np.array_split(order, bins if len(data) > 3 * bins else len(data))
+        mean = predicted[name].mean(axis=0)
+        z, level, residual, error, low, high = np.transpose(
+            [_binned(data, rows, mean, predicted[name]) for rows in groups]
+        )
+        text = style.shortened(name) + (f", {len(data):,} in {bins} bins" if len(groups) < len(data) else "")
+        entries[text] = ax.errorbar(z, level + residual, error, marker="o", color=colour, **_POINTS)
+        [line] = ax.plot(data.z[order], mean[order], color="black", lw=0.8)
+        below.errorbar(z, residual, error, marker="o", color=colour, **_POINTS)
+        band = below.fill_between(z, low, high, color="0.75", lw=0)
+    below.axhline(0, color="black", lw=0.8)
+    ax.set_xscale("log")
+    below.xaxis.set(major_formatter=FuncFormatter(lambda z, _: f"{z:g}"), minor_formatter=NullFormatter())
+    ax.tick_params(labelbottom=False)
+    style.label_axes(ax, y="magnitude [mag]")
+    style.label_axes(below, x="redshift", y="residual [mag]")
+    style.legend(ax, entries | {"model, 68%": (band, line)})
+    return ax
+
+
+def _binned(data: Supernovae, rows: np.ndarray, mean: np.ndarray, predicted: np.ndarray) -> list[float]:
+    """Generalised least squares for one bin: its redshift, model, residual, error and band."""
+    shifts = predicted[:, rows] - mean[rows]
+    columns = np.column_stack([np.ones(len(rows)), data.magnitude[rows] - mean[rows]])
+    ones, residuals = data.noise.select(rows).whiten(columns).T
+    weights = data.sigma[rows] ** -2 / np.sum(data.sigma[rows] ** -2)
+    return [
+        np.exp(weights @ np.log(data.z[rows])),
+        weights @ mean[rows],
+        ones @ residuals / (ones @ ones),
+        (ones @ ones) ** -0.5,
+        *np.quantile(shifts @ weights, [0.16, 0.84]),
+    ]
+
+
+def plot_bao_residuals(model: pm.Model, idata: xr.DataTree, *, ax: Axes | None = None) -> Axes:
+    """A factory model's BAO distances over its posterior mean, less 1, with its 68% range behind each.
+
+    A tabulated likelihood is shown by its mean and standard deviation.
+    """
+    sets = _data_of_kind(model, (BAO, BAOTable), "BAO data")
+    predicted = _predicted(model, idata)
+    z = np.concatenate([np.broadcast_to(data.z, len(data)) for data in sets.values()])
+    kinds = np.concatenate([data.quantity for data in sets.values()])
+    value, sigma = np.hstack([_moments(data) for data in sets.values()])
+    draws = np.hstack([predicted[name] for name in sets])
+    mean = draws.mean(axis=0)
+    low, high = 100 * (np.quantile(draws, [0.16, 0.84], axis=0) / mean - 1)
+    # Two distances at one redshift would hide each other.
+    z = z + 0.012 * z.max() * ((kinds == "DH_over_rd").astype(float) - (kinds == "DM_over_rd"))
+    ax = style.axes(ax)
+    ax.axhline(0, color="black", lw=0.8)
+    entries: dict[str, Any] = {}
+    for kind, (text, marker, colour) in _BAO_STYLES.items():
+        if (rows := kinds == kind).any():
+            residual, error = 100 * (value / mean - 1)[rows], 100 * (sigma / mean)[rows]
+            entries[text] = ax.errorbar(z[rows], residual, error, marker=marker, color=colour, **_POINTS)
+    entries["model, 68%"] = ax.vlines(z, low, high, color="0.75", lw=4, zorder=1)
+    style.label_axes(ax, x="redshift", y="data / model − 1 [%]")
+    style.legend(ax, entries)
+    return ax
+
+
+def _moments(data: BAO | BAOTable) -> np.ndarray:
+    """Rows: the values and their errors."""
+    if isinstance(data, BAO):
+        return np.array([data.value, data.sigma])
+    likelihood, moments = np.exp(data.log_likelihood - data.log_likelihood.max()), []
+    for index, axis in enumerate(data.axes):
+        marginal = (
+            likelihood if len(data) == 1 else trapezoid(likelihood, data.axes[1 - index], axis=1 - index)
+        )
+        weights = marginal * np.gradient(axis)
+        mean = np.average(axis, weights=weights)
+        moments.append([mean, np.average((axis - mean) ** 2, weights=weights) ** 0.5])
+    return np.transpose(moments)
+
+
+def plot_equation_of_state(
+    averaged: Average,
+    models: Mapping[str, pm.Model],
+    *,
+    z_max: float = 2.5,
+    probs: Sequence[float] = (0.68, 0.95),
+    ax: Axes | None = None,
+) -> Axes:
+    """The model-averaged w(z): its median and equal-tailed bands. ``models`` are those that were compared."""
+    z = np.linspace(0, check_positive("z_max", z_max), 100)
+    ax, entries = _bands(averaged, z, _curves(averaged, models, "equation_of_state", z), probs, ax)
+    entries["ΛCDM"] = ax.axhline(-1, color="black", lw=0.8, ls="--")
+    style.label_axes(ax, x="redshift", y="w(z)")
+    style.legend(ax, entries, columns=4)
+    return ax
+
+
+def plot_hubble_parameter(
+    averaged: Average,
+    models: Mapping[str, pm.Model],
+    *,
+    z_max: float = 2.5,
+    probs: Sequence[float] = (0.68, 0.95),
+    ax: Axes | None = None,
+) -> Axes:
+    """The model-averaged H(z) / (1 + z), which falls with redshift where the expansion accelerates.
+
+    It is in units of H0 if the data do not measure that. See `plot_equation_of_state`.
+    """
+    z = np.linspace(0, check_positive("z_max", z_max), 100)
+    absolute = isinstance(averaged, Average) and all(
+        "H0" in Draws(tree).names for tree in averaged.comparison.traces.values()
+    )
+    curves = _curves(averaged, models, "hubble_parameter" if absolute else "expansion_rate", z)
+    ax, entries = _bands(averaged, z, {name: curve / (1 + z) for name, curve in curves.items()}, probs, ax)
+    style.label_axes(ax, x="redshift", y="H(z) / (1 + z) " + ("[km/s/Mpc]" if absolute else "[H₀]"))
+    style.legend(ax, entries, columns=3)
+    return ax
+
+
+def plot_w0_wa(
+    result: xr.DataTree | Average, *, probs: Sequence[float] = (0.68, 0.95), ax: Axes | None = None
+) -> Axes:
+    """`plot_contours` of w0 and wa, for one model's trace or an average, with ΛCDM marked."""
+    ax = plot_contours(result, "w0", "wa", probs=probs, ax=ax)
+    for line, position in (ax.axvline, -1), (ax.axhline, 0):
+        line(position, color=style.GREY, lw=0.5, ls="--", zorder=1)
+    ax.plot(-1, 0, "+", color="black", ms=7, mew=1, zorder=3)
+    ax.margins(0.08)
+    ax.annotate("ΛCDM", (-1, 0), (4, 4), textcoords="offset points", fontsize=style.FONT_SIZE - 1)
+    return ax
+
+
+def _data_of_kind(model: pm.Model, kind: Any, description: str) -> dict[str, Any]:
+    sets = {name: data for name, data in data_of(model).items() if isinstance(data, kind)}
+    if not sets:
+        raise BMCError(f"model has no {description} to plot: its data are {list(data_of(model))}.")
+    return sets
+
+
+def _columns(model: pm.Model, draws: Draws, rows: np.ndarray | slice) -> dict[str, np.ndarray]:
+    return {rv.name: draws[rv.name][rows] for rv in model.free_RVs if rv.name in draws.names}
+
+
+def _predicted(model: pm.Model, idata: xr.DataTree) -> dict[str, np.ndarray]:
+    draws = Draws(idata)
+    size = int(np.clip(_MOST_VALUES // sum(map(len, data_of(model).values())), 50, _DRAWS))
+    return predict_data(
+        model, _columns(model, draws, resample(draws.weights, size, np.random.default_rng(0)))
+    )
+
+
+def _curves(
+    averaged: Average, models: Mapping[str, pm.Model], quantity: str, z: np.ndarray
+) -> dict[str, np.ndarray]:
+    if not isinstance(averaged, Average) or not isinstance(models, Mapping):
+        raise BMCError("Pass what bmc.average returns, and then the dict of models that were compared.")
+    curves = {}
+    for name, tree in averaged.comparison.traces.items():
+        model, draws = models[check_choice("model", name, models)], Draws(tree)
+        rows = slice(None, None, 1 if np.ptp(draws.weights) else -(-draws.size // _BAND_DRAWS))
+        curves[name] = predict(model, _columns(model, draws, rows), quantity, z)
+    return curves
+
+
+def _bands(
+    averaged: Average,
+    z: np.ndarray,
+    curves: Mapping[str, np.ndarray],
+    probs: Sequence[float],
+    ax: Axes | None,
+) -> tuple[Axes, dict[str, Any]]:
+    probs = sorted({check_probability("probs", prob) for prob in np.atleast_1d(probs).tolist()})
+    median, *ends = averaged.band(curves, [0.5, *((1 + side * p) / 2 for p in probs for side in (-1, 1))])
+    ax = style.axes(ax)
+    entries: dict[str, Any] = {"median": ax.plot(z, median, color=style.BLUE, lw=1.2)[0]}
+    for number, (prob, alpha) in enumerate(zip(probs, np.linspace(0.4, 0.2, len(probs)), strict=True)):
+        low, high = ends[2 * number : 2 * number + 2]
+        entries[f"{100 * prob:g}%"] = ax.fill_between(z, low, high, color=style.BLUE, alpha=alpha, lw=0)
+    ax.set_xlim(0, z[-1])
+    return ax, entries

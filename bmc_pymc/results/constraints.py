@@ -1,0 +1,43 @@
+"""Intervals and one-sided limits at several probabilities, as a paper tabulates them."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Constraints:
+    """Model-averaged limits, with errors of one standard deviation."""
+
+    table: pd.DataFrame
+    """By ``variable`` and ``prob``: ``lower`` and ``upper`` with errors, ``in_point_mass`` and ``units``.
+
+    A lower limit has NaN for ``upper``.
+    """
+
+    def to_latex(self) -> str:
+        """A ``tabular`` that needs no package."""
+        return self._cells().latex()
+
+    def _cells(self) -> TextTable:
+        rows = [
+            [
+                f"{name} [{row.units}]" if row.units else name,
+                f"{100 * prob:g}%",
+                with_error(row.lower, row.lower_error),
+                with_error(row.upper, row.upper_error),
+                "inside a point mass" if row.in_point_mass else "",
+            ]
+            for (name, prob), row in zip(self.table.index, self.table.itertuples(), strict=True)
+        ]
+        width = 5 if self.table["in_point_mass"].any() else 4
+        header = ["variable", "probability", "lower", "upper", "note"]
+        return TextTable(header[:width], [row[:width] for row in rows])
+
+    def __repr__(self) -> str:
+        return as_text([self._cells()])
+
+    def _repr_html_(self) -> str:
+        return as_html([self._cells()])
