@@ -17,7 +17,7 @@ from bmc_pymc.inference.evidence import stands_alone
 from bmc_pymc.inference.integration import Integration, dequantised
 from bmc_pymc.inference.nuts import Run
 from bmc_pymc.inference.posterior import EXACTLY_ONE, posterior_of_trace, require_proper
-from bmc_pymc.inference.regions import Count, Odds, Population, Reader, region_odds
+from bmc_pymc.inference.regions import Count, Odds, Population, Reader, effective_size, region_odds
 from bmc_pymc.inference.runtime import quiet
 from bmc_pymc.inference.sampling import Fit
 from bmc_pymc.inference.solver import Solver
@@ -147,17 +147,13 @@ def _from_model(solver: Solver, idata: xr.DataTree, condition: Condition) -> Hyp
 
 
 def _population(name: str, found: Integration, layout: Draws) -> Population:
-    size = len(found.points)
-    if found.method == "bridge":
-        slowest = max(autocorrelation_time(column, 1) for column in found.points.T[:50])
-    else:
-        # Resampling has repeated some draws, and their weights were noisy too.
-        slowest = 2 * size / len(np.unique(found.points, axis=0))
+    # The draws in a rare region may show no autocorrelation only because they are so few.
+    least = min(effective_size(found, column) for column in found.points.T[:20])
     return Population(
         name=name,
         reader=Reader(found.density, layout),
         points=found.points,
-        effective_size=lambda values: size / max(slowest, autocorrelation_time(values, 1), 1.0),
+        effective_size=lambda values: min(least, effective_size(found, values)),
         whole=found.integral,
     )
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logit, softmax
 from scipy.stats import beta
 
 from bmc_pymc.arrays.bridge import Integral
+from bmc_pymc.arrays.diagnostics import autocorrelation_time
 from bmc_pymc.arrays.exploration import explore
 from bmc_pymc.arrays.flow_fit import can_fit, fit_flow
 from bmc_pymc.arrays.proposal import Weighted
@@ -19,7 +20,7 @@ from bmc_pymc.inference.conditions import Condition, Relation, Values
 from bmc_pymc.inference.integration import Integration, enlarged
 from bmc_pymc.inference.modes import search
 from bmc_pymc.inference.solver import Solver
-from bmc_pymc.models.density import Density, Evaluators
+from bmc_pymc.models.density import Density
 
 _LEAST_DRAWS = 10
 """Effective draws on the rarer side, below which a count has no honest error."""
@@ -63,6 +64,14 @@ class Count:
         )
 
 
+def effective_size(found: Integration, series: np.ndarray) -> float:
+    """How many independent draws a mean is worth; ``series`` has a value for each of the integral's."""
+    if found.method == "bridge":
+        return len(series) / max(autocorrelation_time(series, 1), 1.0)
+    # Resampling has repeated some draws, and their weights were noisy too.
+    return len(np.unique(found.points, axis=0)) / 2
+
+
 @dataclass(frozen=True)
 class Reader:
     """A density's variables at its points, each worked out alone because some others may be very wide."""
@@ -70,21 +79,13 @@ class Reader:
     density: Density
     layout: Draws
     """Any draw of the model, for the labels of elements."""
-    _singles: dict[str, Density] = field(default_factory=dict)
 
     def __call__(self, points: np.ndarray) -> Values:
         def fetch(name: str) -> np.ndarray:
             variable, index = self.layout.locate(name)
-            return self._single(variable).variables(points)[variable][:, *index]  # type: ignore[arg-type]
+            return self.density.variables(points, [variable])[variable][:, *index]  # type: ignore[arg-type]
 
         return Values(self.layout.names, len(points), fetch)
-
-    def _single(self, name: str) -> Density:
-        if name not in self._singles:
-            program = self.density.evaluators.program
-            alone = replace(program, variables={name: program.variables[name]})
-            self._singles[name] = replace(self.density, evaluators=Evaluators(alone))
-        return self._singles[name]
 
 
 @dataclass(frozen=True, kw_only=True)

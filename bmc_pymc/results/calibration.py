@@ -1,0 +1,110 @@
+"""A Bayes factor beside those that each model would lead one to expect."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from bmc_pymc.arguments import check_choice
+from bmc_pymc.errors import BMCError
+from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Simulations:
+    """Some rows of `Calibration.simulations`, as they come back from a worker or out of a checkpoint."""
+
+    table: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Calibration:
+    """ln B is ln Z of the second model less that of the first. Errors are one standard deviation."""
+
+    models: list[str]
+    observed: float
+    """ln B for the real data."""
+    observed_error: float
+    parameters: str
+    """Whether each model's "prior" or its "posterior" gave the simulations their parameters."""
+    simulations: pd.DataFrame
+    """One row each: its ``truth``, ``log_bayes_factor`` and ``error``; whether both fits were ``quick``; and
+    the reason for a ``failure``, which leaves NaN."""
+    discrete: bool = False
+    """Whether the data are, so that other data may give exactly the same ln B."""
+
+    def log_bayes_factors(self, truth: str) -> np.ndarray:
+        """ln B of each simulation under one model; NaN for those that failed."""
+        return self._rows(truth)["log_bayes_factor"].to_numpy()
+
+    def probability(self, truth: str, *, above: float | None = None) -> float:
+        """How often ln B reaches ``above``, by default the observed value, if this model is true."""
+        return self._tail(truth, above)[0]
+
+    def probability_error(self, truth: str, *, above: float | None = None) -> float:
+        """The error of `probability`: binomial, and from the simulations that may lie on either side."""
+        return self._tail(truth, above)[1]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """By true model: the `probability` and its error, the 16%, 50% and 84% points of ln B, and counts."""
+        rows = {}
+        for truth in self.models:
+            values = self.log_bayes_factors(truth)
+            points = np.nanquantile(values, [0.16, 0.5, 0.84])
+            rows[truth] = [*self._tail(truth, None), *points, len(values), int(np.isnan(values).sum())]
+        columns = ["probability", "probability_error", "low", "median", "high", "simulations", "failed"]
+        return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("truth")
+
+    def _rows(self, truth: str) -> pd.DataFrame:
+        return self.simulations[self.simulations["truth"] == check_choice("truth", truth, self.models)]
+
+    def _tail(self, truth: str, above: float | None) -> tuple[float, float]:
+        if above is not None and not (isinstance(above, Real) and math.isfinite(above)):
+            raise BMCError(f"above={above!r}: give a value of ln B, or None for the observed one.")
+        level, level_error = (self.observed, self.observed_error) if above is None else (above, 0.0)
+        values, errors = self._rows(truth)[["log_bayes_factor", "error"]].to_numpy().T
+        size, reached, failed = len(values), values >= level, np.isnan(values)
+        spread = np.hypot(errors, level_error)
+        near = np.abs(values - level) < 3 * spread
+        if self.discrete and above is None:
+            # Data that tie with the real ones are as large, but noise puts half of them just below.
+            doubtful = np.sum(near & ~reached) / 2
+            reached = reached | near
+        else:
+            # Noise carries simulations across the level both ways, and cancels unless one side has more.
+            doubtful = abs(np.sum(near & reached) - np.sum(near & ~reached)) / 6
+        count = reached.sum() + failed.sum() / 2
+        # The variance of Laplace's rule, which does not vanish when no simulation gets there.
+        variance = (count + 1) * (size - count + 1) / ((size + 2) ** 2 * (size + 3))
+        shifted = np.sum(np.abs(values - level) < level_error) / 2
+        return float(count / size), math.hypot(
+            variance**0.5, *np.divide([failed.sum() / 2, doubtful, shifted], size)
+        )
+
+    def _parts(self) -> list[TextTable | str]:
+        rows = [
+            [
+                str(row.Index),
+                with_error(row.probability, row.probability_error),
+                *(f"{point:.3g}" for point in (row.low, row.median, row.high)),
+                str(row.simulations),
+                str(row.failed),
+            ]
+            for row in self.table.itertuples()
+        ]
+        title = (
+            f"ln B of {self.models[1]} over {self.models[0]} is "
+            f"{with_error(self.observed, self.observed_error)}. In simulations with parameters from each "
+            f"model's {self.parameters}:"
+        )
+        header = ["true model", "P(ln B at least as large)", "16%", "median", "84%", "simulations", "failed"]
+        return [title, TextTable(header, rows)]
+
+    def __repr__(self) -> str:
+        return as_text(self._parts())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._parts())
