@@ -37,7 +37,7 @@ def explore(density: LogDensity, flow: Flow, bounded: np.ndarray, rng: np.random
         points = moved(density, power, sample.points[rows], sample.log_density[rows], rng)
         if not can_fit(points):
             break
-        flow = fit_flow(points, size / 2)
+        flow = fit_flow(points, size / 2, bounded)
     log_ratios = sample.log_ratios + (1 / power - 1) * sample.log_density
     if np.isfinite(log_ratios).sum() >= 20:
         rows = resampled_gently(log_ratios, 2 * size, size / 4, rng)

@@ -24,16 +24,13 @@ def can_fit(points: np.ndarray) -> bool:
     return bool(np.abs(points).max() < 1e100 and np.all(np.ptp(points, axis=0) > 0))
 
 
-def fit_flow(points: np.ndarray, effective_size: float) -> Flow:
-    """The best of a few orders of the coordinates. Every coordinate must vary."""
+def fit_flow(points: np.ndarray, effective_size: float, bounded: np.ndarray | None = None) -> Flow:
+    """The best of a few orders of the coordinates. Each must vary; ``bounded`` marks those that are logits."""
     points = points[:: -(-len(points) // _MOST_DRAWS)]
     effective_size = min(effective_size, len(points))
     ndim = points.shape[1]
-    standard = (points - points.mean(axis=0)) / points.std(axis=0)
-    # A coordinate that sets the scale of others, or is skewed itself, does best near the front.
-    influence = np.square(standard.T @ np.abs(standard)).sum(axis=1)
-    orders = [tuple(np.argsort(-influence))]
-    if ndim <= _SHEARED_DIMENSIONS and (wall := _sharpest_wall(points)):
+    orders = [tuple(_by_influence((points - points.mean(axis=0)) / points.std(axis=0)))]
+    if bounded is not None and ndim <= _SHEARED_DIMENSIONS and (wall := _sharpest_wall(points, bounded)):
         return _fit_sheared(points, *wall, orders[0], effective_size)
     orders.append(tuple(range(ndim)))
     if ndim <= 3:
@@ -42,11 +39,33 @@ def fit_flow(points: np.ndarray, effective_size: float) -> Flow:
     return max(flows, key=lambda flow: flow.log_density(points).mean() - len(flow.terms) / effective_size)
 
 
-def _sharpest_wall(points: np.ndarray) -> tuple[int, int, float] | None:
+def fit_flow_to_gradients(points: np.ndarray, gradients: np.ndarray, effective_size: float) -> Flow | None:
+    """With the linear part from the regression of the gradients on the points, or None if that has no peak.
+
+    For a normal density it is exact, whereas the draws' own covariance is noisy in many dimensions.
+    """
+    spread = points.std(axis=0)
+    standard = (points - points.mean(axis=0)) / spread
+    slopes = np.linalg.lstsq(standard, (gradients - gradients.mean(axis=0)) * spread, rcond=None)[0]
+    order = _by_influence(standard)
+    try:
+        root = np.linalg.cholesky(np.linalg.inv(-(slopes + slopes.T)[np.ix_(order, order)] / 2))
+    except np.linalg.LinAlgError:
+        return None
+    whitener = np.linalg.inv(root)
+    return _fit_in_order(points, order, effective_size, np.tril(-whitener / np.diag(whitener)[:, None], -1))
+
+
+def _by_influence(standard: np.ndarray) -> np.ndarray:
+    """A coordinate that sets the scale of others, or is skewed itself, does best near the front."""
+    return np.argsort(-np.square(standard.T @ np.abs(standard)).sum(axis=1))
+
+
+def _sharpest_wall(points: np.ndarray, bounded: np.ndarray) -> tuple[int, int, float] | None:
     """The (target, source, shear) whose sum of sigmoids ends most abruptly, if any does."""
     shares = expit(points[:: -(-len(points) // 2000)]).T
     spreads = shares.std(axis=1)
-    if not spreads.all():
+    if bounded.sum() < 2 or not spreads.all():
         return None
     # The target's bounds become walls, so it must keep clear of them.
     low, high = np.quantile(shares, [0.003, 0.997], axis=1)
@@ -60,7 +79,7 @@ def _sharpest_wall(points: np.ndarray) -> tuple[int, int, float] | None:
         np.square(standard) @ standard.T / shares.shape[1],
     )
     sharpest, wall = _BLUNTEST_WALL, None
-    for i, j in permutations(range(len(shares)), 2):
+    for i, j in permutations(np.flatnonzero(bounded).tolist(), 2):
         if clearance[i] < max(clearance[j], 0.3):
             continue
         spread = np.sqrt(1 + 2 * c * s * second[i, j] + 1e-12)
@@ -92,7 +111,10 @@ def _fit_sheared(
     return flow
 
 
-def _fit_in_order(points: np.ndarray, order: np.ndarray, effective_size: float) -> Flow:
+def _fit_in_order(
+    points: np.ndarray, order: np.ndarray, effective_size: float, slopes: np.ndarray | None = None
+) -> Flow:
+    """``slopes`` of each standardised coordinate on the earlier ones are taken as known, and the rest is fitted."""
     ndim = len(order)
     curved = min(ndim - 1, _CURVED_COORDINATES)
     table = np.zeros((ndim, layout.COLUMNS))
@@ -103,6 +125,8 @@ def _fit_in_order(points: np.ndarray, order: np.ndarray, effective_size: float) 
         _place_hinges(table[i], standard[:, i])
     pairs, design, available = _candidates(Flow(table, np.zeros((0, 3))).features(points, curved), standard)
     penalties = np.where((pairs[:, 0] == 0) & (pairs[:, 1] % FEATURES == 1), _LINEAR_PENALTY, _CURVED_PENALTY)
+    if slopes is not None:
+        penalties[:] = _CURVED_PENALTY
     centred = design - design.mean(axis=1, keepdims=True)
     gram = centred @ centred.T
 
@@ -110,7 +134,10 @@ def _fit_in_order(points: np.ndarray, order: np.ndarray, effective_size: float) 
     for i in range(ndim):
         known = available[i]
         single = np.where(pairs[:known, 0] == 0, _CURVED_PENALTY, np.inf)
-        values = np.ascontiguousarray(standard[:, i])
+        values, first_term = np.ascontiguousarray(standard[:, i]), len(terms)
+        if slopes is not None:
+            values = values - standard @ slopes[i]
+            terms += [(0, 1 + j * FEATURES, slopes[i, j]) for j in range(i)]
         in_mean = _select(centred[:known], gram, values, penalties[:known] / effective_size)
         residual = values - _regress(design[in_mean], values) @ design[in_mean]
         in_scale = _select(centred[:known], gram, np.sqrt(np.abs(residual)), single / effective_size, most=4)
@@ -123,6 +150,7 @@ def _fit_in_order(points: np.ndarray, order: np.ndarray, effective_size: float) 
         table[i, layout.FIRST_TERM : layout.END_TERM + 1] = len(terms) + np.cumsum(
             [0, len(mean), len(log_scale)]
         )
+        table[i, layout.FIRST_TERM] = first_term
         chosen = zip(pairs[in_mean + in_scale], [*mean, *log_scale], strict=True)
         terms += [(pair[0], pair[1], coefficient) for pair, coefficient in chosen]
     return Flow(table, np.array(terms, dtype=float))

@@ -31,7 +31,7 @@ class Proposal:
         cls, points: np.ndarray, effective_size: float, bounded: np.ndarray, rng: np.random.Generator
     ) -> "Proposal":
         """A flow and, in few dimensions, clouds. ``bounded`` marks the coordinates that are logits."""
-        flow, ndim = fit_flow(points, effective_size), points.shape[1]
+        flow, ndim = fit_flow(points, effective_size, bounded), points.shape[1]
         if ndim > _MOST_CLOUD_DIMENSIONS:
             return cls((flow,))
         clouds = Clouds.fitted(

@@ -62,7 +62,7 @@ def compare(
 ) -> Comparison:
     """Bayes factors and posterior probabilities of PyMC models of the same data, or of chains.
 
-    Models are sampled as `sample` does it, unless ``traces`` holds their draws. Chains take ``priors`` where their
+    Models are sampled as `sample` does it, unless ``traces`` holds draws that pass the same checks. Chains take ``priors`` where their
     files state none, as one dict or one for each chain.
 
     ``method="bridge"`` finds each model's evidence. ``"savage_dickey"`` chains kernel density ratios over the

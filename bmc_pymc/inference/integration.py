@@ -8,6 +8,7 @@ import numpy as np
 
 from bmc_pymc.arrays.bridge import Bridge, Integral
 from bmc_pymc.arrays.exploration import explore
+from bmc_pymc.arrays.flow_fit import fit_flow_to_gradients
 from bmc_pymc.arrays.proposal import Proposal, Weighted
 from bmc_pymc.inference.sampling import NUTS, Fit
 from bmc_pymc.models.density import Density
@@ -16,6 +17,7 @@ _FIRST_BATCH = 3000
 _MOST_NUMBERS = 2e7
 """In all of a proposal's draws, which bounds both time and memory."""
 _MOST_POSTERIOR_DRAWS = 20_000
+_FEW_DIMENSIONS = 16
 _MOST_DISCREPANCY = 5.0
 _NEXT_TO_PERFECT = 0.85
 
@@ -51,7 +53,14 @@ def half_fitted(fit: Fit, rng: np.random.Generator) -> tuple[Proposal, np.ndarra
     half = points.shape[1] // 2
     first = points[:, :half].reshape(-1, ndim)
     size = max(fit.diagnostics.ess / 2, len(first) / 4)
-    return Proposal.fitted(first, size, fit.density.bounded, rng), points[:, half:]
+    proposal, second = Proposal.fitted(first, size, fit.density.bounded, rng), points[:, half:]
+    if ndim > _FEW_DIMENSIONS:
+        gradients = fit.density.value_and_gradient(first)[1]
+        flow = fit_flow_to_gradients(first, gradients, size) if np.isfinite(gradients).all() else None
+        unseen = second.reshape(-1, ndim)
+        if flow is not None and flow.log_density(unseen).mean() > proposal.log_density(unseen).mean():
+            proposal = Proposal((flow,))
+    return proposal, second
 
 
 def bridge(

@@ -55,9 +55,9 @@ class ModelWork:
             subject = Subject(self.model, self.prior_potentials)
             solver = solver_for(subject, self.rng, self.target_error, self.settings)
             mass = prior_mass(solver, set(subject.doubtful_terms).difference(self.cancelled))
-            posterior = (
-                sample_posterior(solver) if self.trace is None else posterior_of_trace(solver, self.trace)
-            )
+            posterior = None if self.trace is None else posterior_of_trace(solver, self.trace)
+            if posterior is None or not posterior.sound:
+                posterior = sample_posterior(solver)
             posterior, estimates = self._densities(solver, posterior)
         diagnostics = posterior.fit.diagnostics
         details = {"ess": diagnostics.ess, "r_hat": diagnostics.r_hat, "divergences": diagnostics.divergences}

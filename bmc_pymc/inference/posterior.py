@@ -30,18 +30,18 @@ class Posterior:
     fit: Fit
     found: Integration
     """The integral of the model's logp, whatever that of its prior is."""
+    sound: bool = True
+    """False if the user's draws served to find the integral but do not follow the posterior well enough."""
 
 
 def posterior_of_trace(solver: Solver, trace: xr.DataTree) -> Posterior:
     subject, draws = solver.subject, Draws(trace)
     verified = verify_trace(subject, draws)
     fits = [fit_of_trace(subject, density, draws) for density in subject.forms()]
-    found = (
-        solver.from_fits(fits, verified=verified)
-        if fits[0].density.ndim
-        else solver.integrate(subject.forms())
-    )
-    return Posterior(trace=trace, fit=fits[0], found=found)
+    if not fits[0].density.ndim:
+        return Posterior(trace=trace, fit=fits[0], found=solver.integrate(subject.forms()))
+    found, sound = solver.from_fits(fits, verified=verified)
+    return Posterior(trace=trace, fit=fits[0], found=found, sound=sound)
 
 
 def sample_posterior(solver: Solver) -> Posterior:

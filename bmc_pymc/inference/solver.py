@@ -65,23 +65,29 @@ class Solver:
                 fit = resume(fit, self.rng, self.settings)
         raise self._unreliable(found)
 
-    def from_fits(self, fits: list[Fit], *, verified: bool) -> Integration:
-        """From the user's draws in each set of coordinates. ``verified``: they carry this model's logp."""
+    def from_fits(self, fits: list[Fit], *, verified: bool) -> tuple[Integration, bool]:
+        """From the user's draws in each set of coordinates. ``verified``: they carry this model's logp.
+
+        Also whether the draws themselves can be trusted, which the integral does not need.
+        """
         fit, proposal, chains = self._best_coordinates(fits)
         found, consistent = bridge(fit.density, proposal, chains, self.rng, self.target_error)
         diagnostics = fit.diagnostics
-        mixed = diagnostics.r_hat < 1.05 and diagnostics.divergences <= 0.002 * diagnostics.draws
+        mixed = diagnostics.r_hat < 1.05 and diagnostics.divergences <= 0.005 * diagnostics.draws
         if not (consistent or verified or not mixed or self.subject.graph.funnels):
             raise BMCError(
                 "The draws do not follow this model's posterior: they may come from another model, other data or an "
                 "approximation such as ADVI. Sample this model with pm.sample."
             )
-        if not (consistent and mixed and self._usable(found)):
+        forms, sound = [each.density for each in fits], consistent and mixed
+        if not sound or diagnostics.divergences or not self._usable(found):
             # The draws only say where to look; the answer then rests on the model alone.
-            found = importance(fit.density, found.proposal, self.rng, self.target_error)
-            if not self._usable(found):
-                return self._by_sampling([each.density for each in fits], found)
-        return self._searched(found, [each.density for each in fits], diverged=diagnostics.divergences > 0)
+            again = importance(fit.density, found.proposal, self.rng, self.target_error)
+            if self._usable(again):
+                found = again
+            elif not (sound and self._usable(found)):
+                return self._by_sampling(forms, again), sound
+        return self._searched(found, forms, diverged=diagnostics.divergences > 0), sound
 
     def integrate(self, forms: list[Density], near: dict[str, np.ndarray] | None = None) -> Integration:
         """With no draws of the density itself. ``near`` are values of its variables that lie somewhere close."""

@@ -13,6 +13,8 @@ from bmc_pymc.models.subject import Subject
 
 _LEAST_DRAWS = 200
 _HOPELESS_R_HAT = 1.3
+_HOPELESS_IN_FUNNEL = 1.8
+"""Chains mix badly in a centred hierarchy for a known reason, which non-centring removes."""
 _CHECKED_DRAWS = 500
 _RESAMPLE = "Sample this model again, as it is now."
 
@@ -90,7 +92,9 @@ def fit_of_trace(subject: Subject, density: Density, draws: Draws) -> Fit:
     run = Run(chains, {} if diverging is None else {"diverging": diverging})
     diagnostics = Diagnostics.of(run, density.owners)
     frozen = (np.ptp(chains[:, : chains.shape[1] // 2], axis=1) == 0).any(axis=0) & ~density.discrete
-    if frozen.any() or diagnostics.r_hat > _HOPELESS_R_HAT:
+    if frozen.any() or diagnostics.r_hat > (
+        _HOPELESS_IN_FUNNEL if subject.graph.funnels else _HOPELESS_R_HAT
+    ):
         raise UnreliableEstimateError(
             f"The chains are stuck or disagree: {diagnostics}. Sample for longer, order exchangeable components, "
             "or reparameterise; or let bmc.sample do the sampling."
