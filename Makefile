@@ -1,0 +1,41 @@
+# Each target makes the environment that it needs. Python 3.12 or newer is found even where python3 is older.
+SHELL := bash
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: study test test-slow lint docs notebooks benchmark
+
+study: $(VENV)/.base
+	$(BIN)/bmc-pymc
+
+test: $(VENV)/.test
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -n 2 -m slow
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/python scripts/api_reference.py > docs/api.md
+
+notebooks: $(VENV)/.dev
+	$(BIN)/python scripts/run_notebooks.py --save
+
+benchmark: $(VENV)/.benchmark
+	$(BIN)/python benchmarks/run_all.py
+
+$(BIN)/python:
+	"$$(scripts/find_python)" -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e .
+	touch $@
+
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[$*]"
+	touch $@
