@@ -1,4 +1,6 @@
-"""Whether the stated errors of `evidence` and `savage_dickey` are honest, beside ArviZ's and PyMC's own tools."""
+"""Whether the stated errors of `evidence` and `savage_dickey` are honest, beside ArviZ's and PyMC's own
+tools.
+"""
 
 import json
 import logging

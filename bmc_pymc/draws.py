@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -20,6 +21,12 @@ def split_element(name: str) -> tuple[str, tuple[str, ...]]:
     """``"b[2, x]"`` gives ``("b", ("2", "x"))``."""
     match = re.fullmatch(r"(.+?)\[(.+)\]", name)
     return (match[1], tuple(part.strip() for part in match[2].split(","))) if match else (name, ())
+
+
+def element(draws: np.ndarray, index: tuple[int, ...]) -> np.ndarray:
+    """A view of one element's draws, which lie along the first axis."""
+    place: tuple[Any, ...] = (slice(None), *index)
+    return draws[place]
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,9 @@ class Draws:
         return self._flatten(statistic)
 
     def locate(self, name: str) -> tuple[str, tuple[int, ...]]:
-        """The variable and index that ``"b"``, ``"b[2]"`` or ``"b[label]"`` names. Labels come before positions."""
+        """The variable and index that ``"b"``, ``"b[2]"`` or ``"b[label]"`` names. Labels come before
+        positions.
+        """
         variable, labels = (name, ()) if name in self.posterior.data_vars else split_element(str(name))
         if variable not in self.posterior.data_vars:
             raise BMCError(
@@ -103,7 +112,7 @@ class Draws:
     def __getitem__(self, name: str) -> np.ndarray:
         """The draws of a variable or of one element, along the first axis."""
         variable, index = self.locate(name)
-        return self._flatten(self.posterior[variable])[(slice(None), *index)]
+        return element(self._flatten(self.posterior[variable]), index)
 
     def variance_of_sum(self, terms: np.ndarray) -> float:
         """Monte Carlo variance of ``terms.sum()``, for weighted, centred terms, one for each draw."""

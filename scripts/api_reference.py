@@ -26,7 +26,11 @@ def entry(name: str, member: Any) -> Iterator[str]:
     if not is_class or issubclass(member, Exception):
         return
     if dataclasses.is_dataclass(member):
-        yield "Fields: " + ", ".join(f"`{f.name}`" for f in dataclasses.fields(member) if f.name[0] != "_") + "."
+        yield (
+            "Fields: "
+            + ", ".join(f"`{f.name}`" for f in dataclasses.fields(member) if f.name[0] != "_")
+            + "."
+        )
     lines = []
     for key, value in inspect.getmembers(member):
         if key[0] != "_" and (inspect.isroutine(value) or isinstance(value, property | cached_property)):

@@ -11,12 +11,19 @@ ROOT = Path(__file__).parents[1]
 
 
 def main() -> None:
-    for page in [Path(name) for name in sys.argv[1:]] or [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
-        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    for page in [Path(name) for name in sys.argv[1:]] or [
+        ROOT / "README.md",
+        *sorted(ROOT.glob("docs/*.md")),
+    ]:
+        blocks = re.findall(
+            r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+        )
         with tempfile.TemporaryDirectory() as folder:
             script = Path(folder) / "example.py"
             script.write_text("\n".join(blocks), encoding="utf-8")
-            subprocess.run([sys.executable, script], cwd=folder, env=os.environ | {"MPLBACKEND": "Agg"}, check=True)
+            subprocess.run(
+                [sys.executable, script], cwd=folder, env=os.environ | {"MPLBACKEND": "Agg"}, check=True
+            )
         print(f"{page.name}: {len(blocks)} examples ran")
 
 

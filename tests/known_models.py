@@ -1,5 +1,7 @@
 """Small models whose evidence is known, and draws of them."""
 
+from itertools import pairwise
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -21,7 +23,7 @@ def location_log_z(prior, low=-np.inf, high=np.inf, y=Y):
 
     def area(function):
         edges = np.clip([-np.inf, -10, -1, 0, 1, 10, np.inf], low, high)
-        return sum(integrate.quad(function, a, b)[0] for a, b in zip(edges, edges[1:], strict=False))
+        return sum(integrate.quad(function, a, b)[0] for a, b in pairwise(edges))
 
     return np.log(area(lambda mu: prior(mu) * np.exp(stats.norm(mu, 1).logpdf(y).sum())) / area(prior))
 

@@ -1,7 +1,7 @@
 """A mixture of Student-t clouds, in which bounded variables keep their own scale.
 
-A posterior's ridges tend to be straight on that scale, and a cloud that spills over a bound has the very tail that
-a logit gives. So the clouds reach where a flow, which works on the logits, thins out too soon.
+A posterior's ridges tend to be straight on that scale, and a cloud that spills over a bound has the very tail
+that a logit gives. So the clouds reach where a flow, which works on the logits, thins out too soon.
 """
 
 import math
@@ -29,7 +29,9 @@ class Clouds:
     def fitted(
         cls, points: np.ndarray, bounded: np.ndarray, count: int, rng: np.random.Generator
     ) -> "Clouds":
-        """By expectation–maximisation from k-means, which starts from points far apart and so finds the tails."""
+        """By expectation–maximisation from k-means, which starts from points far apart and so finds the
+        tails.
+        """
         points = points[:: -(-len(points) // _MOST_DRAWS)]
         # Beyond this a logit's variable has too few digits left.
         bounded = bounded & (np.abs(points).max(axis=0) < 25)

@@ -1,8 +1,8 @@
 """Finding the whole of a density from a rough first guess, with no gradient.
 
-A proposal that is refitted to its own weighted draws learns only about the regions that it already reaches, and
-its diagnostics can look fine while a third of the mass is missing. So the population also takes Metropolis steps,
-and it follows a flattened density, in which a thin tail is a broad one.
+A proposal that is refitted to its own weighted draws learns only about the regions that it already reaches,
+and its diagnostics can look fine while a third of the mass is missing. So the population also takes
+Metropolis steps, and it follows a flattened density, in which a thin tail is a broad one.
 """
 
 import math

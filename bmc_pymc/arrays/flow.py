@@ -1,9 +1,9 @@
 """An invertible map from a standard normal to the shape of a posterior.
 
 It is the proposal of every integral here, and the coordinates in which NUTS runs. The map is triangular:
-standardised coordinate i is ``mean_i + exp(log_scale_i) * shape_i(z_i)``. The mean and the log scale are sums of
-products of features of the earlier coordinates, which follow bends and funnels; the shape is a monotone spline,
-which follows skew and tails.
+standardised coordinate i is ``mean_i + exp(log_scale_i) * shape_i(z_i)``. The mean and the log scale are sums
+of products of features of the earlier coordinates, which follow bends and funnels; the shape is a monotone
+spline, which follows skew and tails.
 """
 
 import math
@@ -24,8 +24,8 @@ from bmc_pymc.arrays.native import (
     transport_rows,
 )
 
-# The proposal's base is normal, but in some draws one coordinate is far out and in others all are. That bounds
-# the weights where the fit is too narrow.
+# The proposal's base is normal, but in some draws one coordinate is far out and in others all are. That
+# bounds the weights where the fit is too narrow.
 _NORMAL, _ONE_HEAVY, _ALL_HEAVY = _BASE_SHARES = (0.8, 0.14, 0.06)
 _ONE_HEAVY_SCALE = 2.0
 _DOF = 3.0
@@ -61,7 +61,8 @@ def _draw_base(size: int, ndim: int, rng: np.random.Generator) -> np.ndarray:
 def _log_base_density(z: np.ndarray) -> np.ndarray:
     ndim, squares = z.shape[1], z * z
     square, largest = squares.sum(axis=1), squares.max(axis=1)
-    # Each coordinate's ratio of its heavy density to the normal one, less a common factor that could overflow.
+    # Each coordinate's ratio of its heavy density to the normal one, less a common factor that could
+    # overflow.
     ratios = np.exp((squares - largest[:, None]) / 2) / np.square(1 + squares / (_DOF * _ONE_HEAVY_SCALE**2))
     at_zero = math.exp(_log_student(np.zeros(()), 1)) / _ONE_HEAVY_SCALE * math.sqrt(2 * math.pi)
     mixed = _NORMAL * np.exp(-largest / 2) + _ONE_HEAVY * at_zero * ratios @ _heavy_odds(ndim)

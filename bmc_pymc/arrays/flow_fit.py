@@ -11,7 +11,9 @@ from bmc_pymc.arrays.native import FEATURES, HINGES, KNOTS
 
 _MOST_DRAWS = 6000
 _CURVED_COORDINATES = 6
-"""Only so many coordinates, the first, have hinges and products, so that the work stays quadratic in the rest."""
+"""Only so many coordinates, the first, have hinges and products, so that the work stays quadratic in the
+rest.
+"""
 _SHEARED_DIMENSIONS = 12
 _BLUNTEST_WALL = 0.6
 """Deviations from the 0.5% to the 12.5% point, which in a normal distribution are 1.4."""
@@ -114,7 +116,9 @@ def _fit_sheared(
 def _fit_in_order(
     points: np.ndarray, order: np.ndarray, effective_size: float, slopes: np.ndarray | None = None
 ) -> Flow:
-    """``slopes`` of each standardised coordinate on the earlier ones are taken as known, and the rest is fitted."""
+    """``slopes`` of each standardised coordinate on the earlier ones are taken as known, and the rest is
+    fitted.
+    """
     ndim = len(order)
     curved = min(ndim - 1, _CURVED_COORDINATES)
     table = np.zeros((ndim, layout.COLUMNS))
@@ -157,7 +161,8 @@ def _fit_in_order(
 
 
 def _place_hinges(row: np.ndarray, values: np.ndarray) -> None:
-    """The hinges sit at the end of the shorter tail, so that over the draws they are exponentials of several rates.
+    """The hinges sit at the end of the shorter tail, so that over the draws they are exponentials of several
+    rates.
 
     That is how a variable depends on its logarithm, and how a wall usually rises.
     """

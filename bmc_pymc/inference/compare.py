@@ -13,7 +13,8 @@ import xarray as xr
 
 from bmc_pymc.arguments import RandomSeed, check_choice, check_positive, seed_sequence
 from bmc_pymc.errors import BMCError, UnreliableEstimateError
-from bmc_pymc.inference.candidates import Chains, Models
+from bmc_pymc.inference.compared_chains import Chains
+from bmc_pymc.inference.compared_models import Models
 from bmc_pymc.inference.jobs import Folder, run_jobs, seed_identity
 from bmc_pymc.inference.nesting import Nested, Nesting, declared_nestings, fixed_by_nesting
 from bmc_pymc.inference.routes import (
@@ -62,19 +63,20 @@ def compare(
 ) -> Comparison:
     """Bayes factors and posterior probabilities of PyMC models of the same data, or of chains.
 
-    Models are sampled as `sample` does it, unless ``traces`` holds draws that pass the same checks. Chains take ``priors`` where their
-    files state none, as one dict or one for each chain.
+    Models are sampled as `sample` does it, unless ``traces`` holds draws that pass the same checks. Chains
+    take ``priors`` where their files state none, as one dict or one for each chain.
 
     ``method="bridge"`` finds each model's evidence. ``"savage_dickey"`` chains kernel density ratios over the
-    nested pairs, sampling until each is precise and turning to the model's own integral where a null is out of
-    the draws' reach. The default does both, reports the more precise, and settles a disagreement or refuses.
-    ``target_error`` is for each ln B: 0.005 by default, and 0.02 for kernel ratios.
+    nested pairs, sampling until each is precise and turning to the model's own integral where a null is out
+    of the draws' reach. The default does both, reports the more precise, and settles a disagreement or
+    refuses. ``target_error`` is for each ln B: 0.005 by default, and 0.02 for kernel ratios.
 
     ``nested`` is ``{null: (larger, {variable: value})}``, or a list of such pairs for each null. ``fixed`` is
-    ``{model: {variable: value}}``, for averaging; nesting implies it. The cosmology factory's models carry both.
+    ``{model: {variable: value}}``, for averaging; nesting implies it. The cosmology factory's models carry
+    both.
 
-    ``executor`` runs the models' fits elsewhere. ``checkpoint`` is a folder in which each finished fit is kept, and
-    from which it is taken again if nothing that it depends on has changed.
+    ``executor`` runs the models' fits elsewhere. ``checkpoint`` is a folder in which each finished fit is
+    kept, and from which it is taken again if nothing that it depends on has changed.
     """
     check_choice("method", method, (None, "bridge", _NETWORK))
     target = check_positive("target_error", target_error) if target_error is not None else None
@@ -147,8 +149,8 @@ def _merged(
 def _require_nested(names: list[str], nestings: list[Nesting]) -> None:
     if apart := unlinked(names, [(nesting.null, nesting.larger) for nesting in nestings]):
         raise BMCError(
-            f"method='savage_dickey' needs nested models, but nothing links {apart[:10]} to {names[0]!r}. Say how they "
-            "nest with nested=, add a model that they share, or leave out method=."
+            f"method='savage_dickey' needs nested models, but nothing links {apart[:10]} to {names[0]!r}. "
+            "Say how they nest with nested=, add a model that they share, or leave out method=."
         )
 
 
@@ -159,7 +161,9 @@ def _edges(
     outcomes: Mapping[str, Outcome],
     kde_target: float | None,
 ) -> list[Edge]:
-    """With a ``kde_target``, the evidences stand in for each kernel ratio that fails or falls far short of it."""
+    """With a ``kde_target``, the evidences stand in for each kernel ratio that fails or falls far short of
+    it.
+    """
     edges = []
     for nesting in nestings:
         slot = next((n for n, each in enumerate(nulls[nesting.larger]) if each is nesting), None)
@@ -169,9 +173,9 @@ def _edges(
         if edge is not None and (gap := disagreement(edge, outcomes)):
             candidates.settle(edge, gap, outcomes)
             edge = None
-        if kde_target is not None and isinstance(candidates, Models):
-            if edge is None or edge_covariance([edge], outcomes)[0, 0] > (2 * kde_target) ** 2:
-                edge = exact_edge(nesting.null, nesting.larger, outcomes)
+        vague = edge is None or edge_covariance([edge], outcomes)[0, 0] > (2 * (kde_target or 0)) ** 2
+        if vague and kde_target is not None and isinstance(candidates, Models):
+            edge = exact_edge(nesting.null, nesting.larger, outcomes)
         if edge is not None:
             edges.append(edge)
     return edges

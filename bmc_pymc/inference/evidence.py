@@ -52,11 +52,11 @@ def evidence(
     """ln Z from posterior draws, with its error and its Occam split.
 
     With a ``model`` (by default the enclosing ``with`` block's), this is bridge sampling, which works towards
-    ``target_error``. The model is audited, the trace is checked against it, and modes that the chains missed are
-    looked for. ``prior_potentials`` names the Potentials that belong to the prior.
+    ``target_error``. The model is audited, the trace is checked against it, and modes that the chains missed
+    are looked for. ``prior_potentials`` names the Potentials that belong to the prior.
 
-    With a chain and no model, it is the sampler's own ln Z unless ``use_stored`` is false, or else a truncated
-    harmonic mean. ``priors`` then supplies those that the files do not state.
+    With a chain and no model, it is the sampler's own ln Z unless ``use_stored`` is false, or else a
+    truncated harmonic mean. ``priors`` then supplies those that the files do not state.
     """
     check_positive("target_error", target_error)
     if stands_alone(idata, model, priors):
@@ -104,8 +104,8 @@ def sample(
 ) -> xr.DataTree:
     """Posterior draws that have passed their checks, as ``pm.sample`` would return them.
 
-    ``draws`` and ``tune`` are the least for each chain. Where R-hat, the effective sample size or divergences fall
-    short, NUTS adapts and runs again; where that fails, or a mode was missed, the call refuses.
+    ``draws`` and ``tune`` are the least for each chain. Where R-hat, the effective sample size or divergences
+    fall short, NUTS adapts and runs again; where that fails, or a mode was missed, the call refuses.
     """
     settings = Settings(draws=draws, tune=tune, chains=chains, cores=cores, target_accept=target_accept)
     rng = np.random.default_rng(seed_sequence(random_seed))

@@ -22,7 +22,8 @@ type Folder = str | os.PathLike[str] | None
 class Job:
     work: Callable[[], Any]
     identity: Callable[[], object]
-    """Everything that the result depends on, as an object with an exact repr. Only a checkpoint asks for it."""
+    """Everything that the result depends on, as an object with an exact repr. Only a checkpoint asks for it.
+    """
 
 
 def stream(root: np.random.SeedSequence, *labels: object) -> np.random.Generator:

@@ -84,9 +84,9 @@ def missed_mode(density: Density, result: Search) -> UnreliableEstimateError:
             f"{name} = {values[name][0].round(4)}" for name in list(dict.fromkeys(density.owners))[:6]
         )
     return UnreliableEstimateError(
-        f"The draws missed a mode at {place}, which holds about {result.missed_share:.2g} times their mass. If it is "
-        "a relabelling of components, order them (transform=pm.distributions.transforms.ordered). Otherwise give "
-        "each mode a model of its own, and compare those."
+        f"The draws missed a mode at {place}, which holds about {result.missed_share:.2g} times their mass. "
+        "If it is a relabelling of components, order them (transform=pm.distributions.transforms.ordered). "
+        "Otherwise give each mode a model of its own, and compare those."
     )
 
 
@@ -167,7 +167,7 @@ def require_finite_integral(subject: Subject, density: Density, points: np.ndarr
         log_share = (heights + volume + widening)[len(decades) // 2 :].max() - log_z
         if log_share > math.log(0.01):
             raise ImproperError(
-                f"The density is improper in practice: far out in {density.owners[columns[0]]!r} it falls so slowly "
-                f"that widening the range by up to {_DECADES} decades would add about 10^{log_share / math.log(10):.0f} "
-                "times the mass found. Use more data, or a proper prior."
+                f"The density is improper in practice: far out in {density.owners[columns[0]]!r} it falls "
+                f"so slowly that widening the range by up to {_DECADES} decades would add about "
+                f"10^{log_share / math.log(10):.0f} times the mass found. Use more data, or a proper prior."
             )

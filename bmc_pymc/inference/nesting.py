@@ -47,7 +47,9 @@ def declared_nestings(nested: Nested | None, names: Collection[str]) -> list[Nes
 
 
 def implied_nestings(free: Mapping[str, set[str]], fixed: Mapping[str, Mapping[str, Any]]) -> list[Nesting]:
-    """Among models of one family: each that fixes variables of another and adds none, with no model in between."""
+    """Among models of one family: each that fixes variables of another and adds none, with no model in
+    between.
+    """
     inside = {
         null: {
             larger
@@ -105,12 +107,12 @@ def require_same_data(subjects: Mapping[str, Subject]) -> None:
             continue
         if same(np.sort(np.concatenate(wanted)), np.sort(np.concatenate(found))):
             raise BMCError(
-                f"Of {first!r} and {name!r}, one gives the data probabilities and the other densities, which cannot be "
-                "compared. Discretise the continuous likelihood."
+                f"Of {first!r} and {name!r}, one gives the data probabilities and the other densities, "
+                "which cannot be compared. Discretise the continuous likelihood."
             )
         raise BMCError(
-            f"{first!r} and {name!r} explain different observed data, so their evidences cannot be compared. Give both "
-            "the same observations: for a model of log y, use pm.LogNormal on y itself."
+            f"{first!r} and {name!r} explain different observed data, so their evidences cannot be "
+            "compared. Give both the same observations: for a model of log y, use pm.LogNormal on y itself."
         )
 
 
@@ -135,10 +137,11 @@ def compare_at_null(
     *,
     stand_in: bool,
 ) -> np.ndarray | None:
-    """ln of the larger model's logp at the null over the null model's, at ``values`` of the null model's variables.
+    """ln of the larger model's logp at the null over the null model's, at ``values`` of the null model's
+    variables.
 
-    Refuses unless the likelihoods agree, or with a ``stand_in`` nearly so. ``spare`` are draws of the larger model.
-    The result is None if that has variables which neither the null model nor the null accounts for.
+    Refuses unless the likelihoods agree, or with a ``stand_in`` nearly so. ``spare`` are draws of the larger
+    model. The result is None if that has variables which neither the null model nor the null accounts for.
     """
     size = len(next(iter(values.values()), np.zeros(1)))
     rows = np.arange(0, size, max(size // _CHECKED_DRAWS, 1))
@@ -164,7 +167,8 @@ def compare_at_null(
     inner = null.density.terms_at(below) if below else null.density.terms(np.zeros((len(rows), 0)))
     outer = larger.density.terms_at(with_pins(pins, above))
     if not complete and larger.graph.funnels:
-        # The spare variables must follow a scale that the null shrinks, so they keep their non-centred values.
+        # The spare variables must follow a scale that the null shrinks, so they keep their non-centred
+        # values.
         form = larger.forms()[0]
         points = form.unconstrain(above)
         moved = np.isin(form.owners, [pin.variable for pin in pins] + list(below))
@@ -186,6 +190,6 @@ class NotNestedError(BMCError):
 
 def _not_nested(reason: str) -> NotNestedError:
     return NotNestedError(
-        f"The null model is not the larger model at the null: {reason}. Correct the null's values, or compare the "
-        "two with bmc.compare and no nested=."
+        f"The null model is not the larger model at the null: {reason}. Correct the null's values, or "
+        "compare the two with bmc.compare and no nested=."
     )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bmc_pymc.arrays.kde import MAX_DIMENSIONS, DensityEstimate, log_density_at, log_density_bound
-from bmc_pymc.draws import Draws, split_element
+from bmc_pymc.draws import Draws, element, split_element
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.stated_priors import StatedPriors
 from bmc_pymc.inference.traces import free_values
@@ -33,18 +33,20 @@ class Pin:
     """For a value on a bound, the signed distance to the bulk of the draws."""
 
     def column(self, draws: Draws) -> np.ndarray:
-        return draws[self.variable][(slice(None), *self.index)]
+        return element(draws[self.variable], self.index)
 
-    def within(self, lower: float, upper: float, draws: Draws) -> "Pin":
+    def within(self, support: tuple[float, float], draws: Draws) -> "Pin":
         """With its prior's bounds; refuses a value outside them."""
+        lower, upper = support
         centre = float(draws.weights @ self.column(draws))
         for bound in (lower, upper):
             if np.isfinite(bound) and abs(self.value - bound) <= 1e-9 * abs(centre - bound):
                 return replace(self, value=bound, lower=lower, upper=upper, inward=centre - bound)
         if not lower < self.value < upper:
             raise BMCError(
-                f"The null {self.label} = {self.value:g} lies outside its prior, which runs from {lower:g} to "
-                f"{upper:g}. Test a value in that range, or fit the null as a model of its own for bmc.compare."
+                f"The null {self.label} = {self.value:g} lies outside its prior, which runs from {lower:g} "
+                f"to {upper:g}. Test a value in that range, or fit the null as a model of its own for "
+                "bmc.compare."
             )
         return replace(self, lower=lower, upper=upper)
 
@@ -68,9 +70,9 @@ def require_free(subject: Subject, null: NullValues) -> None:
             continue
         if any(variable == term.name for term in subject.model.deterministics):
             raise BMCError(
-                f"{variable!r} is derived from other variables, and the null model would depend on which of them "
-                "stay free. Make it a variable of its own: for a difference, write d = pm.Normal('d', ...) and "
-                "b = pm.Deterministic('b', a + d), then test d."
+                f"{variable!r} is derived from other variables, and the null model would depend on which of "
+                "them stay free. Make it a variable of its own: for a difference, write d = pm.Normal('d', "
+                "...) and b = pm.Deterministic('b', a + d), then test d."
             )
         raise BMCError(
             f"The null names {name!r}, but the model's free variables are {list(subject.graph.free)}."
@@ -98,7 +100,7 @@ def _pins(draws: Draws, null: NullValues) -> list[Pin]:
 def stated_pins(stated: StatedPriors, null: NullValues) -> list[Pin]:
     return [
         replace(pin, log_scale=stated.log_scale(pin.label)).within(
-            *stated.distribution(pin.label).support(), stated.draws
+            stated.distribution(pin.label).support(), stated.draws
         )
         for pin in _pins(stated.draws, null)
     ]
@@ -131,11 +133,11 @@ def model_pins(subject: Subject, draws: Draws, null: NullValues, *, joint: bool 
                 np.ravel_multi_index(pin.index, shape) if shape else 0
             )
             ends[:, :, coordinate] = [[-700], [700]]
-            reach = density.values(np.vstack(ends))[pin.variable][(slice(None), *pin.index)]
+            reach = element(density.values(np.concatenate(ends))[pin.variable], pin.index)
             reach = np.where(
                 np.abs(reach) > 1e290, np.copysign(np.inf, reach), np.where(np.abs(reach) < 1e-290, 0, reach)
             )
-            pin = pin.within(np.nanmin(reach), np.nanmax(reach), draws)  # noqa: PLW2901
+            pin = pin.within((np.nanmin(reach), np.nanmax(reach)), draws)
         pins[number] = replace(pin, log_scale=pin.variable in subject.description.log_scale)
     return pins
 
@@ -154,7 +156,7 @@ def with_pins(
     """Draws, along the first axis, with the null's values written in."""
     changed = {pin.variable: np.array(values[pin.variable]) for pin in pins}
     for pin in pins:
-        changed[pin.variable][(slice(None), *pin.index)] = pin.value + nudge * pin.inward
+        element(changed[pin.variable], pin.index)[...] = pin.value + nudge * pin.inward
     return {**values, **changed}
 
 

@@ -79,7 +79,9 @@ def _sample_with_pymc(solver: Solver) -> xr.DataTree:
 
 
 def prior_mass(solver: Solver, terms: Collection[str] | None = None) -> Integral:
-    """The integral of the prior as the model's logp has it, or of some of its doubtful terms and their parents."""
+    """The integral of the prior as the model's logp has it, or of some of its doubtful terms and their
+    parents.
+    """
     subject = solver.subject
     terms = subject.doubtful_terms if terms is None else terms
     if not terms:
@@ -101,8 +103,8 @@ def require_proper(subject: Subject, terms: Collection[str]) -> None:
 
 def _improper(names: list[str]) -> ImproperError:
     return ImproperError(
-        f"The prior of {', '.join(map(repr, names))} is improper, so ln Z has no meaning. Give a proper prior, or "
-        "train the prior on part of the data with bmc.two_step."
+        f"The prior of {', '.join(map(repr, names))} is improper, so ln Z has no meaning. Give a proper "
+        "prior, or train the prior on part of the data with bmc.two_step."
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bmc_pymc.arrays.network import components, fit_levels
+from bmc_pymc.errors import UnreliableEstimateError
 from bmc_pymc.inference.nesting import AGREEMENT
 from bmc_pymc.results.comparison import Route
 from bmc_pymc.results.outcome import Outcome
@@ -47,7 +48,9 @@ def edge_covariance(edges: list[Edge], outcomes: Mapping[str, Outcome]) -> np.nd
 
 
 def disagreement(edge: Edge, outcomes: Mapping[str, Outcome]) -> float:
-    """How far a kernel edge is from the difference of the evidences, if that is more than chance allows; else 0."""
+    """How far a kernel edge is from the difference of the evidences, if that is more than chance allows; else
+    0.
+    """
     exact = exact_edge(edge.null, edge.larger, outcomes)
     if exact is None:
         return 0.0
@@ -56,10 +59,19 @@ def disagreement(edge: Edge, outcomes: Mapping[str, Outcome]) -> float:
     return gap if gap > AGREEMENT * math.sqrt(np.trace(edge_covariance([edge, exact], pair))) else 0.0
 
 
+def unsettled(edge: Edge, gap: float, remedy: str) -> UnreliableEstimateError:
+    return UnreliableEstimateError(
+        f"For {edge.null!r} against {edge.larger!r}, the Savage–Dickey ratio and the evidences differ by "
+        f"{gap:.2f} in ln B, far more than their errors allow. {remedy}"
+    )
+
+
 def network_route(
     names: list[str], edges: list[Edge], outcomes: Mapping[str, Outcome]
 ) -> tuple[Route, pd.DataFrame, dict[str, float]]:
-    """Every path through the edges, weighed with their correlations; also the edges' table and the loops' closure."""
+    """Every path through the edges, weighed with their correlations; also the edges' table and the loops'
+    closure.
+    """
     linked = {name for edge in edges for name in (edge.null, edge.larger)}
     index = pd.Index([name for name in names if name in linked])
     ends = np.array([index.get_indexer([edge.null, edge.larger]) for edge in edges])

@@ -1,4 +1,6 @@
-"""NUTS until its diagnostics pass: a pilot run shapes a flow, in whose coordinates the posterior is nearly normal."""
+"""NUTS until its diagnostics pass: a pilot run shapes a flow, in whose coordinates the posterior is nearly
+normal.
+"""
 
 import os
 from collections.abc import Iterator
@@ -28,7 +30,9 @@ _CLIMBS = 8
 # Each further attempt takes smaller steps and more draws.
 _ATTEMPTS = ((0.0, 1),) + ((0.85, 1),) * 3 + ((0.9, 1), (0.95, 1), (0.95, 2), (0.98, 4), (0.99, 8))
 _MOST_DOUBT = 0.006
-"""The share of NUTS's draws that may lie where a proposal is far too thin. A large share fades over some runs."""
+"""The share of NUTS's draws that may lie where a proposal is far too thin. A large share fades over some
+runs.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,10 +154,10 @@ def _first_to_pass(fit: Fit, attempts: Iterator[Fit]) -> Fit:
 
 def not_converged(fit: Fit) -> UnreliableEstimateError:
     return UnreliableEstimateError(
-        f"Sampling did not converge: {fit.diagnostics}, where R-hat ≤ {MOST_R_HAT}, {LEAST_ESS} effective draws and "
-        f"next to no divergences are needed. The data may leave {fit.diagnostics.worst!r} undetermined, or the "
-        "posterior may have several modes. Add data, narrow the prior, order exchangeable components or "
-        "reparameterise."
+        f"Sampling did not converge: {fit.diagnostics}, where R-hat ≤ {MOST_R_HAT}, {LEAST_ESS} effective "
+        f"draws and next to no divergences are needed. The data may leave {fit.diagnostics.worst!r} "
+        "undetermined, or the posterior may have several modes. Add data, narrow the prior, order "
+        "exchangeable components or reparameterise."
     )
 
 
@@ -194,8 +198,9 @@ def _attempts(
 ) -> Iterator[Fit]:
     """Each in a flow fitted to what the last few found.
 
-    A steep wall makes a few trajectories diverge at any affordable step size, but does a Metropolis step no harm.
-    So where divergences persist, the proposal makes the draws, once NUTS stops finding places that it misses.
+    A steep wall makes a few trajectories diverge at any affordable step size, but does a Metropolis step no
+    harm. So where divergences persist, the proposal makes the draws, once NUTS stops finding places that it
+    misses.
     """
     density, seen = fit.density, [_typical_points(fit.density, fit.run)]
     proposal = _refitted(fit, seen, rng)

@@ -58,8 +58,8 @@ def savage_dickey(
     posterior density from the draws instead. The null model's prior is the model's own at the null; if it is
     another, pass that ``null_model``, and the Verdinelli–Wasserman correction is made.
 
-    With draws alone, the posterior density is a kernel estimate, and the priors are those that the chain's files
-    state or those in ``priors``: frozen SciPy distributions or ``(low, high)``.
+    With draws alone, the posterior density is a kernel estimate, and the priors are those that the chain's
+    files state or those in ``priors``: frozen SciPy distributions or ``(low, high)``.
     """
     check_positive("target_error", target_error)
     check_choice("method", method, (None, "kde"))
@@ -93,8 +93,8 @@ def _from_draws(idata: xr.DataTree, null: NullValues, priors: Priors | None) -> 
         bound = posterior_density_bound(stated.draws, pins) - log_prior
         supported = f" They do support ln B01 < {bound:.1f} (95%)." if math.isfinite(bound) else ""
         raise UnreliableEstimateError(
-            f"The draws cannot give the density at {_values(pins)}: {estimate.reason}.{supported} Pass model=, run "
-            "longer chains, or sample the null model too and use bmc.compare."
+            f"The draws cannot give the density at {_values(pins)}: {estimate.reason}.{supported} Pass "
+            "model=, run longer chains, or sample the null model too and use bmc.compare."
         )
     return _ratio(pins, Integral(log_z=estimate.log_density, error=estimate.error), log_prior, "kde")
 
@@ -176,13 +176,16 @@ def _slice(
         )
         if not abs(np.median(change)) < 1e-3:
             raise BMCError(
-                f"The likelihood has no finite, non-zero limit at the null {_values(pins)}. Test another value."
+                f"The likelihood has no finite, non-zero limit at the null {_values(pins)}. Test another "
+                "value."
             )
     return found
 
 
 def _prior_density(solver: Solver, pins: list[Pin], near: dict[str, np.ndarray]) -> Integral:
-    """The marginal prior density. Any part of the prior that is not tied to the null cancels, improper or not."""
+    """The marginal prior density. Any part of the prior that is not tied to the null cancels, improper or
+    not.
+    """
     subject = solver.subject
     variables, tied = subject.tied_to({pin.variable for pin in pins})
     mass = prior_mass(solver, tied)
@@ -197,8 +200,9 @@ def _prior_density(solver: Solver, pins: list[Pin], near: dict[str, np.ndarray])
         return _quotient(_slice(solver, pins, near, variables).integral, mass)
     except (ImproperError, UnreliableEstimateError) as error:
         raise UnreliableEstimateError(
-            f"The marginal prior density at {_values(pins)} could not be found, and may be infinite, as it is at the "
-            "centre of a scale that can shrink to 0. Fit the null as a model of its own for bmc.compare."
+            f"The marginal prior density at {_values(pins)} could not be found, and may be infinite, as it "
+            "is at the centre of a scale that can shrink to 0. Fit the null as a model of its own for "
+            "bmc.compare."
         ) from error
 
 

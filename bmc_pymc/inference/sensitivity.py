@@ -18,8 +18,8 @@ from pymc.printing import str_for_dist
 from bmc_pymc.arguments import RandomSeed, check_choice, check_count, check_positive, seed_sequence
 from bmc_pymc.draws import Draws, split_element
 from bmc_pymc.errors import BMCError, naming
-from bmc_pymc.inference.candidates import priors_by_chain
 from bmc_pymc.inference.compare import compare
+from bmc_pymc.inference.compared_chains import priors_by_chain
 from bmc_pymc.inference.jobs import Folder, Job, run_jobs, seed_identity, stream
 from bmc_pymc.inference.nesting import Nested, declared_nestings, require_same_data
 from bmc_pymc.inference.runtime import quiet

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Solver:
     subject: Subject
     rng: np.random.Generator
     target_error: float
-    settings: Settings = Settings()
+    settings: Settings = field(default_factory=Settings)
 
     def starts(self, density: Density) -> np.ndarray:
         return self.subject.starts(density, _STARTS, self.rng)
@@ -76,8 +76,8 @@ class Solver:
         mixed = diagnostics.r_hat < 1.05 and diagnostics.divergences <= 0.005 * diagnostics.draws
         if not (consistent or verified or not mixed or self.subject.graph.funnels):
             raise BMCError(
-                "The draws do not follow this model's posterior: they may come from another model, other data or an "
-                "approximation such as ADVI. Sample this model with pm.sample."
+                "The draws do not follow this model's posterior: they may come from another model, other "
+                "data or an approximation such as ADVI. Sample this model with pm.sample."
             )
         forms, sound = [each.density for each in fits], consistent and mixed
         if not sound or diagnostics.divergences or not self._usable(found):
@@ -154,8 +154,9 @@ class Solver:
             return self._by_sampling(forms, found)
         if result.spike and diverged:
             raise UnreliableEstimateError(
-                "The trace has divergences, and the density rises far above all its draws, as in the neck of a funnel "
-                "that they missed. Write the hierarchy in non-centred form (x = mu + sigma * z) and sample again."
+                "The trace has divergences, and the density rises far above all its draws, as in the neck "
+                "of a funnel that they missed. Write the hierarchy in non-centred form (x = mu + sigma * "
+                "z) and sample again."
             )
         return _with_missed(found, result)
 
@@ -164,6 +165,7 @@ class Solver:
         if found is not None and math.isfinite(found.integral.error):
             figures = f" (error {found.integral.error:.2g}, Pareto k {found.integral.pareto_k:.2f})"
         return UnreliableEstimateError(
-            f"No proposal matches this density well enough to trust its integral{figures}. Sample more draws, "
-            "marginalise discrete variables, or reparameterise so that the posterior is closer to normal."
+            f"No proposal matches this density well enough to trust its integral{figures}. Sample more "
+            "draws, marginalise discrete variables, or reparameterise so that the posterior is closer to "
+            "normal."
         )

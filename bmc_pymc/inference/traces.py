@@ -31,7 +31,8 @@ def free_values(subject: Subject, draws: Draws) -> dict[str, np.ndarray]:
     for name, core in subject.density.evaluators.program.values.items():
         if name in values and values[name].shape[1:] != core.type.shape:
             raise BMCError(
-                f"{name!r} has shape {values[name].shape[1:]} in the trace and {core.type.shape} in the model. {_RESAMPLE}"
+                f"{name!r} has shape {values[name].shape[1:]} in the trace and {core.type.shape} in the "
+                f"model. {_RESAMPLE}"
             )
     return values
 
@@ -69,8 +70,8 @@ def verify_trace(subject: Subject, draws: Draws) -> bool:
         0.02 if single else 1e-4
     ):
         raise BMCError(
-            f"The logp recorded in the trace differs from this model's by about {np.median(gaps):.3g}: the trace comes "
-            f"from another model or other data. {_RESAMPLE}"
+            f"The logp recorded in the trace differs from this model's by about {np.median(gaps):.3g}: the "
+            f"trace comes from another model or other data. {_RESAMPLE}"
         )
     return True
 
@@ -96,8 +97,8 @@ def fit_of_trace(subject: Subject, density: Density, draws: Draws) -> Fit:
         _HOPELESS_IN_FUNNEL if subject.graph.funnels else _HOPELESS_R_HAT
     ):
         raise UnreliableEstimateError(
-            f"The chains are stuck or disagree: {diagnostics}. Sample for longer, order exchangeable components, "
-            "or reparameterise; or let bmc.sample do the sampling."
+            f"The chains are stuck or disagree: {diagnostics}. Sample for longer, order exchangeable "
+            "components, or reparameterise; or let bmc.sample do the sampling."
         )
     return Fit(density=density, run=run, diagnostics=diagnostics)
 

@@ -104,8 +104,8 @@ def _ops(outputs: Sequence[Variable], blockers: Collection[Variable]) -> Iterato
 def _refuse_random_logp(name: str, ops: list[Op]) -> None:
     if any(isinstance(op, MinibatchOp | MinibatchRandomVariable) for op in ops):
         raise BMCError(
-            f"The term for {name} uses pm.Minibatch or total_size=, so its logp is a noisy or rescaled estimate. "
-            "Build the model on all the data, without either."
+            f"The term for {name} uses pm.Minibatch or total_size=, so its logp is a noisy or rescaled "
+            "estimate. Build the model on all the data, without either."
         )
     if any(isinstance(op, SimulatorRV) for op in ops):
         raise BMCError(
@@ -120,8 +120,9 @@ def _refuse_atoms(name: str, rv: Variable, ops: list[Op]) -> None:
             atoms |= any(_is_clipped_draw(variable) for variable in ancestors(op.inner_outputs))
     if atoms:
         raise BMCError(
-            f"The prior of {name!r} puts probability on single values, which no sampler of densities can weigh. "
-            "Make each such value a model of its own (pm.do), and pass them all to bmc.compare with model_priors=."
+            f"The prior of {name!r} puts probability on single values, which no sampler of densities can "
+            "weigh. Make each such value a model of its own (pm.do), and pass them all to bmc.compare with "
+            "model_priors=."
         )
 
 
@@ -135,7 +136,8 @@ def _prior_potentials(potentials: Collection[str], named: Sequence[str] | None) 
     if named is None and potentials:
         raise BMCError(
             f"The model has the Potentials {list(potentials)}, and ln Z depends on whether they are prior or "
-            "likelihood. Name those that belong to the prior in prior_potentials= (an empty list if none does)."
+            "likelihood. Name those that belong to the prior in prior_potentials= (an empty list if none "
+            "does)."
         )
     named = [named] if isinstance(named, str) else named or []
     if unknown := [name for name in named if name not in potentials]:

@@ -22,7 +22,7 @@ from bmc_pymc.models.protocol import Program
 
 def _hoistable(outputs: Sequence[Variable], point: Variable) -> list[Variable]:
     """The arrays of data, and the functions of inputs, that the point's own part of the graph reads."""
-    varying, from_inputs, hoisted = {point}, set(), {}
+    varying, from_inputs, hoisted = {point}, set[Variable](), {}
     for node in toposort(outputs):
         from_inputs.update(v for v in node.inputs if v.owner is None and not isinstance(v, Constant))
         if any(variable in varying for variable in node.inputs):

@@ -16,7 +16,8 @@ from pytensor.tensor import TensorVariable
 class Program:
     """A model's densities as PyTensor graphs of one unconstrained vector.
 
-    The graphs hold no random or shared variables, and give -inf or NaN, never an exception, outside the support.
+    The graphs hold no random or shared variables, and give -inf or NaN, never an exception, outside the
+    support.
     """
 
     point: TensorVariable

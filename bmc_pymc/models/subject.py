@@ -44,7 +44,9 @@ class Subject:
         pinned: Mapping[str, np.ndarray] | None = None,
         inputs: Collection[str] = (),
     ) -> Density:
-        """See `Assembly`. With ``free``, the prior alone of those variables, which must include their parents."""
+        """See `Assembly`. With ``free``, the prior alone of those variables, which must include their
+        parents.
+        """
         masks = dict(pinned or {})
         names = [name for name in self.graph.free if free is None or name in free]
         potentials = [name for name in self.audit.prior_potentials if self.reads(name) <= set(names)]

@@ -82,7 +82,7 @@ def test_traces_are_the_models_own_and_can_be_reused(models, result):
     found = bmc.evidence(result.traces["line"], model=models["line"], random_seed=1)
     assert_right(found.log_z, found.error, TRUTH["line"])
     check(bmc.compare(models, traces=result.traces, method="bridge", **QUIET))
-    with pytest.raises(bmc.BMCError, match="'level'.*another model"):
+    with pytest.raises(bmc.BMCError, match=r"'level'.*another model"):
         bmc.compare(models, traces={"level": result.traces["line"]}, **QUIET)
 
 
