@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import pymc as pm
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -38,7 +39,9 @@ def save_figures(averaged: Average, models: Mapping[str, pm.Model], folder: Path
         # A figure that pyplot does not know of opens no window, and needs no closing.
         ax = Figure(figsize=(style.COLUMN_WIDTH, 3.0), layout="constrained").add_subplot()
         style.style_axes(ax)
-        draw(ax=ax)
+        # A second axis that a plot adds to the user's axes takes the default sizes.
+        with rc_context({"axes.labelsize": style.FONT_SIZE, "ytick.labelsize": style.FONT_SIZE - 1}):
+            draw(ax=ax)
         if name in ("hubble_diagram", "bao_residuals"):
             ax.figure.suptitle(f"model {best}", fontsize=style.FONT_SIZE)
         ax.figure.savefig(folder / f"{name}.pdf")  # type: ignore[union-attr]

@@ -39,14 +39,13 @@ def plot_hubble_diagram(
 
     The magnitude offset is fitted at each draw. A set of more than three times ``bins`` supernovae is shown
     in that many bins. Errors include the covariance within a bin, but the bins may be correlated with each
-    other. The residuals take the lower part of ``ax``, as its ``child_axes[0]``.
+    other. The residuals take the lower part of ``ax``, as ``ax.figure.axes[-1]``.
     """
     check_count("bins", bins, maximum=1000)
     sets = _data_of_kind(model, Supernovae, "supernovae")
     predicted = _predicted(model, idata)
     ax = style.axes(ax, height=3.4)
-    below = ax.inset_axes((0, -0.55, 1, 0.5), sharex=ax)
-    style.style_axes(below)
+    below = _split(ax)
     entries = {}
     for number, (name, data) in enumerate(sets.items()):
         colour, order = style.COLOURS[number % len(style.COLOURS)], np.argsort(data.z, kind="stable")
@@ -68,6 +67,20 @@ def plot_hubble_diagram(
     style.label_axes(below, x="redshift", y="residual [mag]")
     style.legend(ax, entries | {"model, 68%": (band, line)})
     return ax
+
+
+def _split(ax: Axes) -> Axes:
+    """New axes in the lowest third of the room that these had."""
+    if (room := ax.get_subplotspec()) is not None:
+        rows = room.subgridspec(2, 1, height_ratios=[2, 1], hspace=0.04)
+        ax.set_subplotspec(rows[0])
+        below = ax.figure.add_subplot(rows[1], sharex=ax)
+    else:
+        left, bottom, width, height = ax.get_position().bounds
+        ax.set_position((left, bottom + 0.35 * height, width, 0.65 * height))
+        below = ax.figure.add_axes((left, bottom, width, 0.32 * height), sharex=ax)
+    style.style_axes(below)
+    return below
 
 
 def _binned(data: Supernovae, rows: np.ndarray, mean: np.ndarray, predicted: np.ndarray) -> list[float]:

@@ -113,7 +113,7 @@ class _Study:
                 with naming(name):
                     _audit(simulator, data, fits[-1][0], rng)
         result = _quotient(_quotient(fits[1][0], fits[0][0]), self.prior_masses)
-        return truth, result.log_z, result.error, all(method == QUICK for _, method in fits), ""
+        return truth, result.log_z, result.error, all(method in (QUICK, "exact") for _, method in fits), ""
 
 
 def _audit(simulator: Simulator, data: Arrays, quick: Integral, rng: np.random.Generator) -> None:

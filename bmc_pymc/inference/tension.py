@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pymc as pm
@@ -12,9 +11,8 @@ from pytensor.graph import ancestors, graph_replace
 from bmc_pymc.arguments import RandomSeed, check_choice, check_positive, seed_sequence
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.jobs import stream
+from bmc_pymc.inference.occam import occam_of
 from bmc_pymc.inference.posterior import prior_mass
-from bmc_pymc.inference.refits import careful
-from bmc_pymc.inference.regions import effective_size
 from bmc_pymc.inference.runtime import progress, quiet
 from bmc_pymc.inference.sampling import Settings
 from bmc_pymc.inference.solver import Solver
@@ -64,7 +62,7 @@ def tension(
                 )
                 data = dict(zip(_SWITCHES, map(np.array, switches), strict=True))
                 try:
-                    fits[name] = _fit(solver, [form.with_data(data) for form in forms])
+                    fits[name] = occam_of(solver, [form.with_data(data) for form in forms])
                 except BMCError as error:
                     used = [term for side, on in zip(sides, switches, strict=True) if on for term in side]
                     error.args = (f"In the fit to {used}: {error}",)
@@ -84,7 +82,9 @@ def tension(
 
 
 def _terms(subject: Subject, argument: str, names: object) -> list[str]:
-    listed: list = list(names) if isinstance(names, Iterable) and not isinstance(names, str | Mapping) else [names]
+    listed: list = (
+        list(names) if isinstance(names, Iterable) and not isinstance(names, str | Mapping) else [names]
+    )
     known = {**subject.description.collections, **{name: (name,) for name in subject.audit.likelihood}}
     if not listed:
         raise BMCError(f"{argument}={names!r} is empty. Name some of {list(known)[:30]}.")
@@ -134,30 +134,3 @@ def _switched(subject: Subject, sides: tuple[list[str], list[str]]) -> list[Dens
         assembled_density(graph, (*key, each), lambda each=each: assembly(each))  # type: ignore[misc]
         for each in dict.fromkeys([tuple(graph.funnels), ()])
     ]
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Summary:
-    log_z: float
-    error: float
-    mean: float
-    """Of ln L over the posterior."""
-    dimensionality: float
-    """Twice its variance."""
-    covariance: np.ndarray
-    """Of those two."""
-
-
-def _fit(solver: Solver, forms: list[Density]) -> _Summary:
-    fit, found = careful(solver, forms)
-    points = found.points if fit is None else fit.run.flat
-    levels = found.density.terms(points)[:, 2]
-    squares = 2 * np.square(levels - levels.mean())
-    sizes = [effective_size(found, series) for series in (levels, squares)]
-    return _Summary(
-        log_z=found.integral.log_z,
-        error=found.integral.error,
-        mean=float(levels.mean()),
-        dimensionality=float(squares.mean()),
-        covariance=np.cov(levels, squares) / np.sqrt(np.outer(sizes, sizes)),
-    )

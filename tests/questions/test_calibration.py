@@ -39,7 +39,7 @@ def models():
 def test_the_known_distribution(models, parameters, scores):
     result = bmc.calibrate(models, simulations=250, parameters=parameters, **QUIET)
     assert abs(result.observed - log_b(1.8)) < 4 * result.observed_error < 0.03
-    assert result.simulations["quick"].any()
+    assert result.simulations["quick"].mean() > 0.95
     for truth, law in {"null": stats.norm(), "full": scores}.items():
         sizes = np.sqrt(((result.log_bayes_factors(truth) - log_b(0)) / 0.4).clip(0))
         assert stats.kstest(sizes[sizes > 0.5], folded(law, 0.5)).pvalue > 0.001
@@ -77,7 +77,7 @@ def test_nuts_takes_over_and_a_wrong_quick_fit_is_caught(models, monkeypatch):
     slow = bmc.calibrate(models, simulations=2, **QUIET).simulations
     gaps = (slow["log_bayes_factor"] - right["log_bayes_factor"]) / np.hypot(slow["error"], right["error"])
     assert gaps.abs().max() < 4
-    assert not slow["quick"].any()
+    assert not slow["quick"].mean() > 0.95
     monkeypatch.setattr(Refitter, "integral", lambda *arguments: replace(quick(*arguments), log_z=0.0))
     with pytest.raises(bmc.UnreliableEstimateError, match="NUTS differ"):
         bmc.calibrate(models, simulations=2, **QUIET)

@@ -40,7 +40,7 @@ def test_the_hubble_diagram_fits_the_offset_and_bins():
     magnitude = FlatLambdaCDM(70, 0.3).distmod(z).value - 19.3
     model = cosmology.build_model(cosmology.Supernovae(z=z, magnitude=magnitude, sigma=0.1))
     ax = cosmology.plot_hubble_diagram(model, trace(Om0=(0.3, 1e-4)), bins=10)
-    points, _, [bars] = ax.child_axes[0].containers[0]
+    points, _, [bars] = ax.figure.axes[-1].containers[0]
     assert np.abs(points.get_ydata()).max() < 1e-3
     assert [np.ptp(bar[:, 1]) / 2 for bar in bars.get_segments()] == pytest.approx([0.01] * 10)
     with pytest.raises(bmc.BMCError, match="no BAO data"):

@@ -1,0 +1,53 @@
+"""Time a calibration of flat ΛCDM against w0wa, and check its quick fits against NUTS and the bridge.
+
+Run it with ``python benchmarks/calibration.py [simulations] [posterior|prior]``.
+"""
+
+import sys
+import time
+from unittest.mock import patch
+
+import numpy as np
+
+import bmc_pymc as bmc
+from bmc_pymc import cosmology
+from bmc_pymc.inference.refits import Refitter
+
+DATA = ["desi_dr2", "cmb_early", "union3"]
+CHECKED = 10
+
+
+def run(simulations: int = 250, parameters: str = "posterior") -> dict:
+    """``simulations`` is the number under each of the two models."""
+    start = time.perf_counter()
+    models = cosmology.model_space(DATA, priors="desi", curvature="flat", dark_energy=["lambda", "w0wa"])
+    options = {"parameters": parameters, "random_seed": 1, "progressbar": False}
+    result = bmc.calibrate(models, simulations=simulations, **options)
+    seconds = time.perf_counter() - start
+
+    quick = bmc.calibrate(models, simulations=CHECKED, **options).simulations
+    with patch.object(Refitter, "integral", return_value=None):
+        slow = bmc.calibrate(models, simulations=CHECKED, **options).simulations
+    gaps = quick["log_bayes_factor"] - slow["log_bayes_factor"]
+    compared = bmc.compare(models, random_seed=1, progressbar=False)
+    return {
+        "simulations": len(result.simulations),
+        "seconds": seconds,
+        "quick_share": float(result.simulations["quick"].mean()),
+        "failed": int(result.table["failed"].sum()),
+        "observed": result.observed,
+        "observed_by_compare": compared.log_bayes_factor("FWZ", "FL"),
+        "probability_if_lcdm": result.probability("FL"),
+        "probability_if_lcdm_error": result.probability_error("FL"),
+        "mean_gap_to_nuts": float(gaps.mean()),
+        "rms_gap_over_error": float(np.sqrt(np.mean(gaps**2 / (quick["error"] ** 2 + slow["error"] ** 2)))),
+    }
+
+
+def main() -> None:
+    for name, value in run(*map(int, sys.argv[1:2]), *sys.argv[2:3]).items():
+        print(f"{name:<28}{value:.4g}")
+
+
+if __name__ == "__main__":
+    main()
