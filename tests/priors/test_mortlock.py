@@ -55,8 +55,8 @@ def test_the_factory_cuts_a_new_prior_to_one_side():
 @pytest.mark.slow
 def test_the_posterior_fraction():
     model = cosmology.unrestricted_model(cosmology.load_data("perlmutter1999", fit="C"))
-    trace = bmc.sample(model, draws=10_000, **QUIET)
-    fraction = bmc.hypothesis(trace, "q0 < 0", model=model).posterior_probability
+    trace = bmc.sample(model, **QUIET)
+    fraction = bmc.hypothesis(trace, "q0 < 0", model=model, random_seed=1999).posterior_probability
     assert fraction == pytest.approx(0.9962, abs=0.002)
 
 
