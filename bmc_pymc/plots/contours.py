@@ -118,7 +118,8 @@ def _regions(ax: Axes, piece: _Piece, probs: list[float]) -> list[Patch]:
     sheared = points - np.outer(points[:, 0], [0, slope])
     grids, density = density_on_grid(sheared, weights, lower=sheared.min(axis=0), upper=sheared.max(axis=0))
     # With levels from the density at the draws, each region holds its share whatever the smoothing.
-    heights = RegularGridInterpolator(grids, density, bounds_error=False, fill_value=0)(sheared)
+    # Draws between a bound and the first cell's centre are as dense as that cell, not off the map.
+    heights = RegularGridInterpolator(grids, density)(sheared.clip(*np.transpose(grids)[[0, -1]]))
     levels = np.quantile(heights, 1 - np.array(probs), weights=weights, method="inverted_cdf")
     levels = levels.clip(1e-6 * density.max())
     # The axes should frame the regions, not the far draws.
