@@ -184,6 +184,14 @@ def test_bad_lists(data):
         resolve(data, allow_overlap=True)
 
 
+def test_parts_of_a_correlated_set_are_refused_together():
+    whole = load_data("desi_dr2")
+    parts = [whole.select([1]), whole.select([2])]
+    with pytest.raises(BMCError, match="correlated errors"):
+        resolve(parts)
+    assert len(resolve(parts, allow_overlap=True)) == 2
+
+
 def test_selections_overlap_only_where_they_share_rows():
     whole = load_data("perlmutter1999")
     near, far = whole.select(whole.z < 0.15), whole.select(whole.z > 0.15)

@@ -21,6 +21,8 @@ class Origin:
 
     source: str
     rows: np.ndarray
+    correlated: bool
+    """Whether errors may be shared with rows that were left out."""
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -103,8 +105,8 @@ class GaussianData(DataSet):
         """Some rows, given as indices or a boolean mask, with their part of the covariance."""
         indices = row_indices(rows, len(self))
         columns = {name: _take(getattr(self, name), indices) for name in self._row_fields}
-        whole = self.origin or Origin(self.digest, np.arange(len(self)))
-        origin = Origin(whole.source, whole.rows[indices])
+        whole = self.origin or Origin(self.digest, np.arange(len(self)), self.noise.correlated)
+        origin = Origin(whole.source, whole.rows[indices], whole.correlated)
         return self._with(noise=self.noise.select(indices), origin=origin, **columns)
 
 

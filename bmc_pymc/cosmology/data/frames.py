@@ -120,7 +120,9 @@ def errors(
 
 def cut_from[T: GaussianData](data: T, z: np.ndarray, rows: np.ndarray, finder: ColumnFinder, role: str) -> T:
     """Record which rows of the table a set took, so that disjoint cuts of one table can be combined."""
-    return data._with(origin=Origin(content_hash(z, finder.texts(role, np.arange(len(z)))), rows))
+    return data._with(
+        origin=Origin(content_hash(z, finder.texts(role, np.arange(len(z)))), rows, data.noise.correlated)
+    )
 
 
 def _check_kind(kind: str | None, diagonal: np.ndarray, sigma: np.ndarray | None) -> None:

@@ -49,6 +49,11 @@ class Noise(Locked, ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} rows)"
 
+    @property
+    def correlated(self) -> bool:
+        """Whether the covariance has entries off its diagonal."""
+        return not isinstance(self, DiagonalNoise)
+
     def whiten(self, array: ArrayLike) -> np.ndarray:
         """W @ array, for a vector or a matrix, where WᵀW = C⁻¹. So χ² is the sum of its squares."""
         return self._whiten(self._columns(array)).reshape(np.shape(array))

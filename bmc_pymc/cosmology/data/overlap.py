@@ -28,7 +28,10 @@ def shared_between(first: DataSet, second: DataSet) -> str | None:
         return "all their measurements"
     if first.origin and second.origin and first.origin.source == second.origin.source:
         common = np.intersect1d(first.origin.rows, second.origin.rows)
-        return f"rows of the set they were cut from ({len(common)})" if len(common) else None
+        if len(common):
+            return f"rows of the set they were cut from ({len(common)})"
+        correlated = first.origin.correlated or second.origin.correlated
+        return "the correlated errors of the set they were cut from" if correlated else None
     if any(a.origin and a.origin.source == b.digest for a, b in ((first, second), (second, first))):
         return "rows, because one was cut from the other"
     if tags := _tags(first, like=second) & _tags(second, like=first):
