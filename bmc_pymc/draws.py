@@ -74,6 +74,18 @@ class Draws:
             raise BMCError("The draws' weights must be finite, not negative and not all zero.")
         return weights / weights.sum()
 
+    @cached_property
+    def shrinkage(self) -> float:
+        """One over the number of live points, if the rows are dead points in order of likelihood,
+        or else 0.
+        """
+        recorded = (self.statistic(name) for name in ("log_likelihood", "log_posterior") if self.independent)
+        levels = next((values for values in recorded if values is not None), None)
+        rows = self.weights > 0
+        if levels is None or rows.sum() < 2 or np.mean(np.diff(levels[rows]) >= 0) < 0.8:
+            return 0.0
+        return abs(float(np.median(np.diff(np.log(self.weights[rows]) - levels[rows]))))
+
     def statistic(self, name: str) -> np.ndarray | None:
         """A variable of ``sample_stats``, or None if it is absent or belongs to other draws."""
         if "sample_stats" not in self.tree.children or name not in self.tree["sample_stats"].data_vars:
@@ -117,7 +129,9 @@ class Draws:
     def variance_of_sum(self, terms: np.ndarray) -> float:
         """Monte Carlo variance of ``terms.sum()``, for weighted, centred terms, one for each draw."""
         time = 1.0 if self.independent else autocorrelation_time(terms, self.chains)
-        return float(terms @ terms * time)
+        # Each fall in a nested run's volume is random, and its error rescales the weights of all later rows.
+        drift = self.shrinkage**2 * np.square(np.cumsum(terms)).sum() if self.shrinkage else 0.0
+        return float(terms @ terms * time + drift)
 
     def mean(self, values: np.ndarray) -> tuple[float, float]:
         """The posterior mean of one number for each draw, and its Monte Carlo error."""

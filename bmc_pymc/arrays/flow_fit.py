@@ -27,7 +27,9 @@ def can_fit(points: np.ndarray) -> bool:
 
 
 def fit_flow(points: np.ndarray, effective_size: float, bounded: np.ndarray | None = None) -> Flow:
-    """The best of a few orders of the coordinates. Each must vary; ``bounded`` marks those that are logits."""
+    """The best of a few orders of the coordinates. Each must vary; ``bounded`` marks those that
+    are logits.
+    """
     points = points[:: -(-len(points) // _MOST_DRAWS)]
     effective_size = min(effective_size, len(points))
     ndim = points.shape[1]

@@ -163,20 +163,12 @@ def _harmonic_evidence(stated: StatedPriors, log_posterior: np.ndarray, rng: np.
         raise BMCError("The posterior holds draws that are not finite. Remove them.")
     weights = draws.weights[rows] / draws.weights[rows].sum()
     choices = [plain, *_unbounded(plain, weights, [stated.distributions.get(name) for name in names])]
-    log_likelihood = _log_likelihood(draws)
-    levels = log_posterior if log_likelihood is None else log_likelihood
-    shrinkage = _shrinkage(weights, levels[rows]) if draws.independent else 0.0
-    result = harmonic_mean(choices, weights, independent=draws.independent, shrinkage=shrinkage, rng=rng)
+    result = harmonic_mean(
+        choices, weights, independent=draws.independent, shrinkage=draws.shrinkage, rng=rng
+    )
     return Evidence(
         log_z=result.log_z, error=result.error, method="learned harmonic mean", pareto_k=result.pareto_k
     )
-
-
-def _shrinkage(weights: np.ndarray, log_likelihood: np.ndarray) -> float:
-    """One over the number of live points, if the rows are dead points in order of likelihood, or else 0."""
-    if len(weights) < 2 or np.mean(np.diff(log_likelihood) >= 0) < 0.8:
-        return 0.0
-    return abs(float(np.median(np.diff(np.log(weights) - log_likelihood))))
 
 
 def _unbounded(

@@ -58,7 +58,9 @@ class Chains:
         return jobs
 
     def edge(self, nesting: Nesting, slot: int | None, outcomes: Mapping[str, Outcome]) -> Edge | None:
-        """None where the two runs state different priors for what they share, so that the plain ratio fails."""
+        """None where the two runs state different priors for what they share, so that the plain
+        ratio fails.
+        """
         larger = self.stated[nesting.larger]
         if slot is None:
             return None

@@ -186,7 +186,9 @@ class Models:
         return {**nesting.values, **replaced} if replaced else nesting.values
 
     def _reaches(self, nesting: Nesting) -> bool:
-        """Whether the larger model's prior comes up to the null; the user may have given one that does not."""
+        """Whether the larger model's prior comes up to the null; the user may have given one that
+        does not.
+        """
         density = self.subjects[nesting.larger].density
         if not self.testable(nesting):
             return False

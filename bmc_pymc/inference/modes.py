@@ -93,7 +93,9 @@ def missed_mode(density: Density, result: Search) -> UnreliableEstimateError:
 def _log_mass_near(
     peak: np.ndarray, found: Integration, scale: np.ndarray, ceiling: float, rng: np.random.Generator
 ) -> float:
-    """Only where the ratio to the first proposal is beyond that of the draws, so that nothing counts twice."""
+    """Only where the ratio to the first proposal is beyond that of the draws, so that nothing
+    counts twice.
+    """
     covariance = laplace_covariance(found.density.value_and_gradient, peak, scale)
     sample = Weighted.drawn(
         found.density, Flow.gaussian(peak, scale**2 if covariance is None else covariance), 1000, rng

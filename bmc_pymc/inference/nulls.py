@@ -107,7 +107,9 @@ def stated_pins(stated: StatedPriors, null: NullValues) -> list[Pin]:
 
 
 def model_pins(subject: Subject, draws: Draws, null: NullValues, *, joint: bool = True) -> list[Pin]:
-    """The bounds are where the variable's transform ends. With ``joint``, the other elements must stay free."""
+    """The bounds are where the variable's transform ends. With ``joint``, the other elements must
+    stay free.
+    """
     require_free(subject, null)
     density, graph = subject.density, subject.graph
     values = {

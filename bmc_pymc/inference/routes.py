@@ -37,7 +37,10 @@ def exact_edge(null: str, larger: str, outcomes: Mapping[str, Outcome]) -> Edge 
 
 def edge_covariance(edges: list[Edge], outcomes: Mapping[str, Outcome]) -> np.ndarray:
     covariance = np.diag([edge.own_error**2 for edge in edges])
-    for name, outcome in outcomes.items():
+    for name in dict.fromkeys(
+        name for edge in edges for name in (edge.null, edge.larger) if name in outcomes
+    ):
+        outcome = outcomes[name]
         rows = [row for row, edge in enumerate(edges) if edge.larger == name and edge.slot is not None]
         slots = np.array([edges[row].slot for row in rows], dtype=int)
         covariance[np.ix_(rows, rows)] += outcome.density_covariance[np.ix_(slots, slots)]
@@ -54,9 +57,8 @@ def disagreement(edge: Edge, outcomes: Mapping[str, Outcome]) -> float:
     exact = exact_edge(edge.null, edge.larger, outcomes)
     if exact is None:
         return 0.0
-    pair = {name: outcomes[name] for name in (edge.null, edge.larger)}
     gap = abs(edge.log_b01 - exact.log_b01)
-    return gap if gap > AGREEMENT * math.sqrt(np.trace(edge_covariance([edge, exact], pair))) else 0.0
+    return gap if gap > AGREEMENT * math.sqrt(np.trace(edge_covariance([edge, exact], outcomes))) else 0.0
 
 
 def unsettled(edge: Edge, gap: float, remedy: str) -> UnreliableEstimateError:

@@ -139,7 +139,9 @@ class ModelGraph:
 
     @cached_property
     def funnels(self) -> dict[str, set[str]]:
-        """The variables that can be written as location + scale * z, with the free variables in that scale."""
+        """The variables that can be written as location + scale * z, with the free variables in
+        that scale.
+        """
         forms = {name: noncentred(rv, self.transforms[name]) for name, rv in self.free.items()}
         scales = {
             name: self.parents(self.of_placeholders([form.scale])[0]) for name, form in forms.items() if form

@@ -105,7 +105,9 @@ class SplitsRows(Protocol):
 
 
 def snapshot(model: pm.Model) -> tuple[object, ...]:
-    """Compares equal to an earlier snapshot only if the model's variables, transforms and data are unchanged."""
+    """Compares equal to an earlier snapshot only if the model's variables, transforms and data
+    are unchanged.
+    """
     terms = [*model.basic_RVs, *model.potentials, *model.deterministics]
     values = [model.rvs_to_values[rv] for rv in model.basic_RVs]
     transforms = [model.rvs_to_transforms.get(rv) for rv in model.free_RVs]
