@@ -19,11 +19,11 @@ CHECKED = 10
 
 def run(simulations: int = 250, parameters: str = "posterior") -> dict:
     """``simulations`` is the number under each of the two models."""
-    start = time.perf_counter()
+    start, start_cpu = time.perf_counter(), time.process_time()
     models = cosmology.model_space(DATA, priors="desi", curvature="flat", dark_energy=["lambda", "w0wa"])
     options = {"parameters": parameters, "random_seed": 1, "progressbar": False}
     result = bmc.calibrate(models, simulations=simulations, **options)
-    seconds = time.perf_counter() - start
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - start_cpu
 
     quick = bmc.calibrate(models, simulations=CHECKED, **options).simulations
     with patch.object(Refitter, "integral", return_value=None):
@@ -33,6 +33,7 @@ def run(simulations: int = 250, parameters: str = "posterior") -> dict:
     return {
         "simulations": len(result.simulations),
         "seconds": seconds,
+        "cpu_seconds": cpu_seconds,
         "quick_share": float(result.simulations["quick"].mean()),
         "failed": int(result.table["failed"].sum()),
         "observed": result.observed,
