@@ -200,8 +200,8 @@ class OffsetGaussian(Law):
         """See `SplitsRows`. The rows have an offset of their own, integrated out."""
         if not self._separable:
             raise BMCError(
-                "These rows cannot be split: they are nodes of a spline fitted to all the supernovae at once. "
-                "Use a set of single objects, such as 'pantheon_plus'."
+                "These rows cannot be split: they are nodes of a spline fitted to all the supernovae at "
+                "once. Use a set of single objects, such as 'pantheon_plus'."
             )
         return _split(self, observed, prediction)
 

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bmc_pymc.arrays.bridge import Bridge, Integral
-from bmc_pymc.arrays.exploration import explore
+from bmc_pymc.arrays.exploration import explore, moved
 from bmc_pymc.arrays.flow_fit import fit_flow_to_gradients
-from bmc_pymc.arrays.proposal import Proposal, Weighted
+from bmc_pymc.arrays.proposal import MOST_UNREACHED, Proposal, Weighted
 from bmc_pymc.inference.sampling import NUTS, Fit
 from bmc_pymc.models.density import Density
 
@@ -20,6 +20,7 @@ _MOST_POSTERIOR_DRAWS = 20_000
 _FEW_DIMENSIONS = 16
 _MOST_DISCREPANCY = 5.0
 _NEXT_TO_PERFECT = 0.85
+_WALKERS = 700
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,16 +92,34 @@ def bridge(
 
 
 def importance(
-    density: Density, proposal: Proposal, rng: np.random.Generator, target_error: float
+    density: Density,
+    proposal: Proposal,
+    rng: np.random.Generator,
+    target_error: float,
+    witnesses: np.ndarray | None = None,
 ) -> Integration:
-    """From a first guess at the proposal, which is kept only if it is next to perfect."""
+    """From a first guess at the proposal, which is kept only if it is next to perfect.
+
+    A proposal's own draws cannot show where it thins out too soon. Metropolis walkers that leave them can,
+    and so can ``witnesses``, which are draws of the density from elsewhere.
+    """
     sample = Weighted.drawn(density, proposal, _FIRST_BATCH, rng)
-    if sample.efficiency < _NEXT_TO_PERFECT:
+    if explored := sample.efficiency < _NEXT_TO_PERFECT:
         proposal = explore(density, proposal.flows[0], density.bounded, rng)
         sample = Weighted.drawn(density, proposal, _FIRST_BATCH, rng)
     sample = enlarged(density, proposal, sample, rng, target_error, Weighted.integral)
-    integral = sample.integral()
-    points = sample.resampled(min(len(sample), 4000), rng) if integral.reliable else sample.points
+    integral, points = sample.integral(), sample.points
+    if integral.reliable:
+        points = sample.resampled(min(len(sample), 4000), rng)
+        scouts = [] if witnesses is None else [witnesses]
+        if explored:
+            walkers = points[:_WALKERS].copy()
+            levels = density(walkers)
+            scouts.append(np.vstack([moved(density, 1.0, walkers, levels, rng).copy() for _ in range(4)][1:]))
+        unreached = max((proposal.unreached(density, each, integral.log_z) for each in scouts), default=0.0)
+        integral = replace(
+            integral, error=math.hypot(integral.error, unreached), reliable=unreached < MOST_UNREACHED
+        )
     return Integration(
         integral=integral, method="importance sampling", density=density, proposal=proposal, points=points
     )

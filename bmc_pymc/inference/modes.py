@@ -10,15 +10,13 @@ from bmc_pymc.arrays.diagnostics import log_mean
 from bmc_pymc.arrays.flow import Flow
 from bmc_pymc.arrays.optimise import climb, laplace_covariance
 from bmc_pymc.arrays.proposal import Weighted
-from bmc_pymc.errors import ImproperError, UnreliableEstimateError
+from bmc_pymc.errors import UnreliableEstimateError
 from bmc_pymc.inference.integration import Integration
 from bmc_pymc.models.density import Density
-from bmc_pymc.models.subject import Subject
 
 _CLIMBS = 24
 _PEAKS_WEIGHED = 5
 _MOST_RELABELLINGS = 200
-_DECADES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,40 +134,3 @@ def _swap(value: np.ndarray, length: int, pair: tuple[int, int]) -> np.ndarray:
     order = np.arange(length)
     order[list(pair)] = pair[::-1]
     return np.take(value, order, axis=value.ndim - 1 - value.shape[::-1].index(length))
-
-
-def require_finite_integral(subject: Subject, density: Density, points: np.ndarray, log_z: float) -> None:
-    """Refuse if widening the range of an improper variable by many decades would move the integral.
-
-    Each of its coordinates, then all together, is pushed out with the others left as they are in some draws.
-    """
-    suspects = np.flatnonzero(np.isin(density.owners, list(subject.possibly_improper)))
-    if not len(suspects):
-        return
-    draws, spread = points[:: max(len(points) // 16, 1)][:16], points.std(axis=0)
-    volume = np.linalg.slogdet(2 * np.pi * np.atleast_2d(np.cov(points.T)))[1] / 2
-    decades = np.arange(2, _DECADES + 1, 2)
-    straight = np.array([subject.graph.transforms[density.owners[j]] is None for j in suspects])
-    for group in [
-        *([k] for k in range(len(suspects))),
-        *([list(range(len(suspects)))] * (len(suspects) > 1)),
-    ]:
-        columns = suspects[group]
-        # A transformed coordinate is a logarithm, for which a decade is a step of ln 10.
-        reach = np.where(
-            straight[group], 10.0 ** decades[:, None] * spread[columns], np.log(10) * decades[:, None]
-        )
-        heading = np.where(straight[group], draws[:, columns] / spread[columns], 1.0)
-        heading /= np.abs(heading).max(axis=1, keepdims=True)
-        probes = np.broadcast_to(draws, (2, len(decades), *draws.shape)).copy()
-        probes[..., columns] += np.array([1, -1])[:, None, None, None] * reach[:, None] * heading
-        widening = np.log(np.where(straight[group], reach, 1.0) / spread[columns]).max(axis=1)
-        heights = density(probes.reshape(-1, density.ndim)).reshape(2, len(decades), -1).max(axis=(0, 2))
-        # Only the farther half counts: a proper heavy tail may hold a little mass nearer in.
-        log_share = (heights + volume + widening)[len(decades) // 2 :].max() - log_z
-        if log_share > math.log(0.01):
-            raise ImproperError(
-                f"The density is improper in practice: far out in {density.owners[columns[0]]!r} it falls "
-                f"so slowly that widening the range by up to {_DECADES} decades would add about "
-                f"10^{log_share / math.log(10):.0f} times the mass found. Use more data, or a proper prior."
-            )

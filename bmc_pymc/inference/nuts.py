@@ -82,13 +82,15 @@ def run_nuts(
     )
     try:
         batches, records = sampler.wait().get_arrow_trace()
-    except RuntimeError as error:
+    except BaseException as error:
+        # A panic in Rust, as on an overflow, is no Exception and has no class that could be imported.
+        if not isinstance(error, RuntimeError) and type(error).__name__ != "PanicException":
+            sampler.cancel()
+            raise
+        cause = str(error).partition("\n")[0]
         raise UnreliableEstimateError(
-            f"NUTS could not run ({str(error).splitlines()[0]}). Check the model with model.debug()."
+            f"NUTS could not run ({cause}). Check the model with model.debug()."
         ) from error
-    except BaseException:
-        sampler.cancel()
-        raise
 
     def column(tables: list, name: str) -> list:
         return [pyarrow.array(table.column(name))[-draws:] for table in tables]

@@ -17,7 +17,7 @@ from bmc_pymc.arrays.diagnostics import log_mean, normalised_weights, resample, 
 from bmc_pymc.arrays.flow import Flow
 from bmc_pymc.arrays.flow_fit import can_fit, fit_flow
 from bmc_pymc.arrays.proposal import Proposal, Weighted
-from bmc_pymc.inference.modes import require_finite_integral
+from bmc_pymc.inference.improper import require_finite_integral
 from bmc_pymc.inference.solver import Solver
 from bmc_pymc.models.batching import BatchedFunction
 from bmc_pymc.models.density import Density

@@ -59,9 +59,8 @@ def _notebook_progress(description: str, total: int) -> Iterator[Callable[[], No
 
     def next_bar() -> dict[str, str]:
         done = next(steps)
-        return {
-            "text/html": f"{escape(description)} <progress value='{done}' max='{total}'></progress> {done}/{total}"
-        }
+        bar = f"<progress value='{done}' max='{total}'></progress>"
+        return {"text/html": f"{escape(description)} {bar} {done}/{total}"}
 
     handle = display(next_bar(), raw=True, display_id=True)
     try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
+from scipy.special import expit
 
 from bmc_pymc.arguments import check_count, check_probability
 from bmc_pymc.arrays.diagnostics import log_mean, mixing
@@ -15,7 +16,7 @@ from bmc_pymc.arrays.exploration import resampled_gently
 from bmc_pymc.arrays.flow import Flow
 from bmc_pymc.arrays.flow_fit import can_fit
 from bmc_pymc.arrays.optimise import climb, laplace_covariance
-from bmc_pymc.arrays.proposal import Proposal, Weighted
+from bmc_pymc.arrays.proposal import MOST_UNREACHED, Proposal, Weighted
 from bmc_pymc.errors import BMCError, UnreliableEstimateError
 from bmc_pymc.inference.nuts import Run, run_nuts
 from bmc_pymc.models.density import Density
@@ -29,10 +30,6 @@ _TUNE = 100
 _CLIMBS = 8
 # Each further attempt takes smaller steps and more draws.
 _ATTEMPTS = ((0.0, 1),) + ((0.85, 1),) * 3 + ((0.9, 1), (0.95, 1), (0.95, 2), (0.98, 4), (0.99, 8))
-_MOST_DOUBT = 0.006
-"""The share of NUTS's draws that may lie where a proposal is far too thin. A large share fades over some
-runs.
-"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,10 +152,20 @@ def _first_to_pass(fit: Fit, attempts: Iterator[Fit]) -> Fit:
 
 
 def not_converged(fit: Fit) -> UnreliableEstimateError:
+    # A logit's draws, on the variable's own scale, would have a deviation of 0.29 if they filled its range
+    # evenly.
+    filling = fit.density.bounded & (expit(fit.run.flat).std(axis=0) > 0.15)
+    names = dict.fromkeys(np.array(fit.density.owners)[filling].tolist())
+    cause = (
+        f"The data may leave {fit.diagnostics.worst!r} undetermined, or the posterior may have several modes."
+    )
+    if names:
+        cause = (
+            f"The data leave {', '.join(map(repr, names))} undetermined: the draws fill much of the prior."
+        )
     return UnreliableEstimateError(
         f"Sampling did not converge: {fit.diagnostics}, where R-hat ≤ {MOST_R_HAT}, {LEAST_ESS} effective "
-        f"draws and next to no divergences are needed. The data may leave {fit.diagnostics.worst!r} "
-        "undetermined, or the posterior may have several modes. Add data, narrow the prior, order "
+        f"draws and next to no divergences are needed. {cause} Add data, narrow the prior, order "
         "exchangeable components or reparameterise."
     )
 
@@ -207,12 +214,13 @@ def _attempts(
     density, seen = fit.density, [_typical_points(fit.density, fit.run)]
     proposal = _refitted(fit, seen, rng)
     for target_accept, factor in attempts:
-        draws = max(settings.draws, 2 * LEAST_ESS // settings.chains) * factor
+        least = 2 * LEAST_ESS if factor == 1 else 10 * LEAST_ESS * factor
+        draws = max(settings.draws, least // settings.chains)
         used = replace(settings, draws=draws, target_accept=max(settings.target_accept, target_accept))
         run = _run(density, proposal.flows[0], seen[-1], rng, used, tune=_TUNE * factor + density.ndim)
         diagnostics = Diagnostics.of(run, density.owners)
         fit = Fit(density=density, run=run, diagnostics=diagnostics, proposal=proposal, settings=used)
-        if diagnostics.passed and (doubt < 2 * _MOST_DOUBT or proposal.clouds is None):
+        if diagnostics.passed and (doubt < 2 * MOST_UNREACHED or proposal.clouds is None):
             yield fit
             return
         seen = [*seen[-4:], _typical_points(density, run)]
@@ -220,13 +228,17 @@ def _attempts(
         if proposal.clouds is not None:
             sample = Weighted.drawn(density, proposal, 6000, rng)
             if (efficiency := sample.efficiency) > 0.005:
-                points = run.flat[:: -(-len(run.flat) // 2000)]
-                ratios = density(points) - proposal.log_density(points) - log_mean(sample.log_ratios)
-                missed = float(np.mean(ratios > np.log(30)))
+                missed = proposal.unreached(density, run.flat, log_mean(sample.log_ratios))
                 seen.append(sample.points[resampled_gently(sample.log_ratios, 3000, 500, rng)])
+        # What one run found missing is forgotten only over several more.
         doubt = max(min(missed, 0.1), doubt / 3) if proposal.clouds is not None else 0.0
         proposal = _refitted(fit, seen, rng)
-        if doubt < _MOST_DOUBT and efficiency > 0.2 and diagnostics.divergences and diagnostics.r_hat < 1.05:
+        if (
+            doubt < MOST_UNREACHED
+            and efficiency > 0.2
+            and diagnostics.divergences
+            and diagnostics.r_hat < 1.05
+        ):
             run = _metropolis(density, proposal, rng, used)
             diagnostics = Diagnostics.of(run, density.owners)
             fit = replace(fit, run=run, diagnostics=diagnostics, proposal=proposal, sampler=METROPOLIS)

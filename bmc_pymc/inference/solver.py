@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,8 +12,9 @@ from bmc_pymc.arrays.flow import Flow
 from bmc_pymc.arrays.flow_fit import can_fit, fit_flow
 from bmc_pymc.arrays.proposal import Proposal
 from bmc_pymc.errors import BMCError, ImproperError, UnreliableEstimateError
+from bmc_pymc.inference.improper import require_finite_integral, require_off_plateau, screen
 from bmc_pymc.inference.integration import Integration, bridge, dequantised, half_fitted, importance
-from bmc_pymc.inference.modes import Search, missed_mode, require_finite_integral, search
+from bmc_pymc.inference.modes import Search, missed_mode, search
 from bmc_pymc.inference.sampling import Fit, Settings, first_guess, resume, sample_density
 from bmc_pymc.models.density import Density
 from bmc_pymc.models.subject import Subject
@@ -43,18 +45,17 @@ class Solver:
 
     def sample(self, forms: list[Density]) -> tuple[Fit, Integration]:
         """NUTS, vouched for by a bridge and by a search for modes."""
-        try:
-            fit = sample_density(forms, [self.starts(density) for density in forms], self.rng, self.settings)
-        except UnreliableEstimateError as error:
-            if set(forms[0].owners) & self.subject.possibly_improper:
-                raise ImproperError(f"The density seems improper. {error}") from error
-            raise
+        with self._watching_for_plateaus(forms[0]):
+            return self._sample(forms)
+
+    def _sample(self, forms: list[Density]) -> tuple[Fit, Integration]:
+        fit = sample_density(forms, [self.starts(density) for density in forms], self.rng, self.settings)
         for last in (False, False, True):
             found, consistent = bridge(fit.density, *half_fitted(fit, self.rng), self.rng, self.target_error)
             result = search(found, self.starts(fit.density), self.rng)
             sound = consistent and self._usable(found) and not (result.spike and fit.diagnostics.divergences)
             if sound and result.missed_share <= (_MOST_MISSED if last else found.integral.error):
-                require_finite_integral(self.subject, fit.density, found.points, found.integral.log_z)
+                self._require_proper(found)
                 return fit, _with_missed(found, result)
             if result.peak is not None and result.missed_share > 200 and not last:
                 # What was sampled is negligible beside the peak just found, so start again from there.
@@ -82,7 +83,7 @@ class Solver:
         forms, sound = [each.density for each in fits], consistent and mixed
         if not sound or diagnostics.divergences or not self._usable(found):
             # The draws only say where to look; the answer then rests on the model alone.
-            again = importance(fit.density, found.proposal, self.rng, self.target_error)
+            again = importance(fit.density, found.proposal, self.rng, self.target_error, found.points)
             if self._usable(again):
                 found = again
             elif not (sound and self._usable(found)):
@@ -100,11 +101,12 @@ class Solver:
         guide = np.zeros((0, density.ndim)) if near is None else density.unconstrain(near)
         guide = dequantised(density, guide[np.isfinite(guide).all(axis=1)], self.rng)
         found = None
-        for flow in self._proposals(density, starts, guide):
-            found = importance(density, Proposal((flow,)), self.rng, self.target_error)
-            if self._usable(found):
-                return self._searched(found, forms, diverged=False)
-        return self._by_sampling(forms, found)
+        with self._watching_for_plateaus(density):
+            for flow in self._proposals(density, starts, guide):
+                found = importance(density, Proposal((flow,)), self.rng, self.target_error)
+                if self._usable(found):
+                    return self._searched(found, forms, diverged=False)
+            return self._by_sampling(forms, found)
 
     def _proposals(self, density: Density, starts: np.ndarray, guide: np.ndarray) -> Iterator[Flow]:
         """Only as many as are asked for are worked out."""
@@ -125,7 +127,7 @@ class Solver:
     def _by_sampling(self, forms: list[Density], failed: Integration | None) -> Integration:
         if forms[0].discrete.any() or not forms[0].evaluators.differentiable:
             raise self._unreliable(failed)
-        return self.sample(forms)[1]
+        return self._sample(forms)[1]
 
     def _best_coordinates(self, fits: list[Fit]) -> tuple[Fit, Proposal, np.ndarray]:
         """The first, unless its proposal fits much worse than another's."""
@@ -143,11 +145,35 @@ class Solver:
                 return other
         return options[0]
 
+    def _require_proper(self, found: Integration) -> None:
+        require_finite_integral(self.subject, found.density, found.points, found.integral.log_z)
+        require_off_plateau(self.subject, found)
+
+    @contextmanager
+    def _watching_for_plateaus(self, density: Density) -> Iterator[None]:
+        """Where the prior may be improper, that is the likeliest cause of a failure."""
+        if self.subject.possibly_improper.isdisjoint(density.owners):
+            yield
+            return
+        starts = self.starts(density)
+        screen(self.subject, density, starts, self.rng)
+        try:
+            yield
+        except UnreliableEstimateError as error:
+            levels = density.terms(starts)
+            best = np.argsort(-np.where(np.isfinite(levels[:, 0]), levels[:, 2], -np.inf))[
+                : len(starts) // 10
+            ]
+            require_finite_integral(self.subject, density, starts[best], float(levels[best[0]].sum()))
+            if set(density.owners) & set(self.subject.audit.improper):
+                raise ImproperError(f"The density may be improper. {error}") from error
+            raise
+
     def _usable(self, found: Integration) -> bool:
         return found.integral.reliable and found.integral.error < _LARGEST_ERROR
 
     def _searched(self, found: Integration, forms: list[Density], *, diverged: bool) -> Integration:
-        require_finite_integral(self.subject, found.density, found.points, found.integral.log_z)
+        self._require_proper(found)
         result = search(found, self.starts(found.density), self.rng)
         if result.missed_share > max(_MOST_MISSED, found.integral.error):
             if result.missed_share > 0.1 or found.density.discrete.any():

@@ -25,7 +25,6 @@ from bmc_pymc.inference.nesting import require_same_data
 from bmc_pymc.inference.partitions import training_masks
 from bmc_pymc.inference.runtime import progress, quiet
 from bmc_pymc.inference.solver import Solver
-from bmc_pymc.inference.two_step_checks import checked_integral
 from bmc_pymc.inference.two_step_work import Builder, MaskedWork, RebuiltWork
 from bmc_pymc.models.identity import digest, identity_of
 from bmc_pymc.models.rows import row_density, split_variables, tempered_density
@@ -285,8 +284,7 @@ def fractional_bayes_factor(
             solver = Solver(subject=subject, rng=stream(root, name), target_error=target)
             with naming(name):
                 whole, part = (
-                    checked_integral(solver, [tempered_density(subject, power)]).integral
-                    for power in (1.0, fraction)
+                    solver.integrate([tempered_density(subject, power)]).integral for power in (1.0, fraction)
                 )
             log_z[name], errors[name] = whole.log_z - part.log_z, math.hypot(whole.error, part.error)
             advance()

@@ -12,7 +12,6 @@ from bmc_pymc.errors import BMCError, naming
 from bmc_pymc.inference.nesting import require_same_data
 from bmc_pymc.inference.partitions_pool import Pool, Stages
 from bmc_pymc.inference.solver import Solver
-from bmc_pymc.inference.two_step_checks import checked_integral
 from bmc_pymc.models.rows import row_density
 from bmc_pymc.models.subject import PriorPotentials, Subject, subjects_of
 from bmc_pymc.results.two_step import Integrals
@@ -69,7 +68,7 @@ class MaskedWork:
                 integral = pool.integral(density) if pool else None
                 fitted = integral is None
                 if integral is None:
-                    found = checked_integral(solver, [density])
+                    found = solver.integrate([density])
                     integral = found.integral
                     if pool:
                         pool.enlarge(found.proposal, found.points)
@@ -104,7 +103,7 @@ class RebuiltWork:
         for name in self.names:
             solver = Solver(subject=subjects[name], rng=self.rng, target_error=self.target_error)
             with naming(name), _training_on(self.mask):
-                integral = checked_integral(solver, subjects[name].forms()).integral
+                integral = solver.integrate(subjects[name].forms()).integral
             results.append((integral.log_z, integral.error, True))
         return _collected(results)
 

@@ -1,38 +1,59 @@
-"""The ways in which too few rows leave an improper prior's posterior improper too."""
+"""The ways in which a density with an improper prior, or a custom one, turns out to have no integral."""
 
+import math
 from reprlib import repr as brief
 
 import numpy as np
 
 from bmc_pymc.arrays.optimise import climb
-from bmc_pymc.errors import ImproperError, UnreliableEstimateError
+from bmc_pymc.errors import ImproperError
 from bmc_pymc.inference.integration import Integration
-from bmc_pymc.inference.modes import require_finite_integral
-from bmc_pymc.inference.solver import Solver
 from bmc_pymc.models.density import Density
 from bmc_pymc.models.subject import Subject
 
 _MOST_SCREENED = 300
+_DECADES = 12
 _PLATEAU_DECADES = 9
 
 
-def checked_integral(solver: Solver, forms: list[Density]) -> Integration:
-    """The integral of a posterior whose prior may be improper."""
-    _screen(solver, forms[0])
-    try:
-        found = solver.integrate(forms)
-    except UnreliableEstimateError:
-        # The usual cause is a plateau, which can be seen from the best of the starting points.
-        starts = solver.starts(forms[0])
-        levels = forms[0].terms(starts)
-        best = np.argsort(-np.where(np.isfinite(levels[:, 0]), levels[:, 2], -np.inf))[: len(starts) // 10]
-        require_finite_integral(solver.subject, forms[0], starts[best], float(levels[best[0]].sum()))
-        raise
-    _require_off_plateau(solver.subject, found)
-    return found
+def require_finite_integral(subject: Subject, density: Density, points: np.ndarray, log_z: float) -> None:
+    """Refuse if widening the range of an improper variable by many decades would move the integral.
+
+    Each of its coordinates, then all together, is pushed out with the others left as they are in some draws.
+    """
+    suspects = np.flatnonzero(np.isin(density.owners, list(subject.possibly_improper)))
+    if not len(suspects):
+        return
+    draws, spread = points[:: max(len(points) // 16, 1)][:16], points.std(axis=0)
+    volume = np.linalg.slogdet(2 * np.pi * np.atleast_2d(np.cov(points.T)))[1] / 2
+    decades = np.arange(2, _DECADES + 1, 2)
+    straight = np.array([subject.graph.transforms[density.owners[j]] is None for j in suspects])
+    for group in [
+        *([k] for k in range(len(suspects))),
+        *([list(range(len(suspects)))] * (len(suspects) > 1)),
+    ]:
+        columns = suspects[group]
+        # A transformed coordinate is a logarithm, for which a decade is a step of ln 10.
+        reach = np.where(
+            straight[group], 10.0 ** decades[:, None] * spread[columns], np.log(10) * decades[:, None]
+        )
+        heading = np.where(straight[group], draws[:, columns] / spread[columns], 1.0)
+        heading /= np.abs(heading).max(axis=1, keepdims=True)
+        probes = np.broadcast_to(draws, (2, len(decades), *draws.shape)).copy()
+        probes[..., columns] += np.array([1, -1])[:, None, None, None] * reach[:, None] * heading
+        widening = np.log(np.where(straight[group], reach, 1.0) / spread[columns]).max(axis=1)
+        heights = density(probes.reshape(-1, density.ndim)).reshape(2, len(decades), -1).max(axis=(0, 2))
+        # Only the farther half counts: a proper heavy tail may hold a little mass nearer in.
+        log_share = (heights + volume + widening)[len(decades) // 2 :].max() - log_z
+        if log_share > math.log(0.01):
+            raise ImproperError(
+                f"The density is improper in practice: far out in {density.owners[columns[0]]!r} it falls "
+                f"so slowly that widening the range by up to {_DECADES} decades would add about "
+                f"10^{log_share / math.log(10):.0f} times the mass found. Use more data, or a proper prior."
+            )
 
 
-def _require_off_plateau(subject: Subject, found: Integration) -> None:
+def require_off_plateau(subject: Subject, found: Integration) -> None:
     """Refuse mass that has run up a plateau until the arithmetic gave out, and so looks bounded from there.
 
     The sign is a likelihood that has its features, at much the same height, many decades below the draws.
@@ -55,19 +76,17 @@ def _require_off_plateau(subject: Subject, found: Integration) -> None:
                 )
 
 
-def _screen(solver: Solver, density: Density) -> None:
+def screen(subject: Subject, density: Density, starts: np.ndarray, rng: np.random.Generator) -> None:
     """The faults that show from the peak, and on which a sampler would spend long before it failed."""
-    subject = solver.subject
     columns = np.flatnonzero(np.isin(density.owners, list(subject.possibly_improper)) & ~density.discrete)
     if not 0 < len(columns) <= _MOST_SCREENED or not density.evaluators.differentiable:
         return
-    starts = solver.starts(density)
     best = starts[np.argsort(-density(starts))[:1]]
     [point], [height] = climb(
         density.value_and_gradient, best, scale=np.ones(density.ndim), iterations=30, tolerance=1e-3
     )
     if np.isfinite(height):
-        _require_full_rank(density, columns, point, solver.rng)
+        _require_full_rank(density, columns, point, rng)
         _require_falling(subject, density, columns, point)
 
 
@@ -115,6 +134,6 @@ def _require_full_rank(
     if np.abs(density(far) - density(point[None])).max() < 1e-3:
         names = list(dict.fromkeys(density.owners[j] for j in columns[np.abs(axes[-1]) > 1e-6]))
         raise ImproperError(
-            f"The posterior is improper: these rows leave a combination of {brief(names)} undetermined (they "
+            f"The posterior is improper: the data leave a combination of {brief(names)} undetermined (they "
             "are rank-deficient), and its prior does not confine it."
         )
