@@ -38,7 +38,7 @@ def test_every_format_gives_the_same_run(write, tmp_path):
     np.testing.assert_array_equal(draws.statistic("source_chain"), np.repeat([0, 1], 1500))
     assert (stated.sampled, stated.fixed) == (("a", "b"), {"c": 0.5})
     assert stated.distribution("a").support() == (-10, 10)
-    assert tree["posterior"]["a"].attrs["label"] == r"\alpha"
+    assert tree["posterior"]["a"].attrs["latex"] == r"\alpha"
     assert_evidence(tree, LOG_Z)
     assert chain_evidence(tree).mean_log_likelihood == pytest.approx(
         np.average(like, weights=weights), abs=1e-4
