@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from pandas.errors import InvalidIndexError
 
 from bmc_pymc.arrays.diagnostics import autocorrelation_time
 from bmc_pymc.errors import BMCError
@@ -91,13 +92,14 @@ class Draws:
         if "sample_stats" not in self.tree.children or name not in self.tree["sample_stats"].data_vars:
             return None
         statistic = self.tree["sample_stats"].to_dataset()[name]
-        try:
-            statistic = statistic.sel(
-                chain=self.posterior["chain"].values, draw=self.posterior["draw"].values
-            )
-        except (KeyError, IndexError):
+        if not {"chain", "draw"} <= set(statistic.dims):
             return None
-        return self._flatten(statistic)
+        wanted = {dim: self.posterior[dim].values for dim in ("chain", "draw")}
+        try:
+            moved = {dim: at for dim, at in wanted.items() if not np.array_equal(at, statistic[dim])}
+            return self._flatten(statistic.sel(moved))
+        except (KeyError, IndexError, InvalidIndexError):
+            return None
 
     def locate(self, name: str) -> tuple[str, tuple[int, ...]]:
         """The variable and index that ``"b"``, ``"b[2]"`` or ``"b[label]"`` names. Labels come before

@@ -16,7 +16,8 @@ from bmc_pymc.models.density import Density
 _FIRST_BATCH = 3000
 _MOST_NUMBERS = 2e7
 """In all of a proposal's draws, which bounds both time and memory."""
-_MOST_POSTERIOR_DRAWS = 20_000
+MOST_POSTERIOR_DRAWS = 20_000
+"""A longer trace is thinned: past this, the proposal's draws set the error."""
 _FEW_DIMENSIONS = 16
 _MOST_DISCREPANCY = 5.0
 _NEXT_TO_PERFECT = 0.85
@@ -48,7 +49,7 @@ def half_fitted(fit: Fit, rng: np.random.Generator) -> tuple[Proposal, np.ndarra
     """A proposal, and the draws by chain that had no part in shaping it."""
     points = dequantised(fit.density, fit.run.points, rng)
     chains, draws, ndim = points.shape
-    points = points[:, :: -(-chains * draws // _MOST_POSTERIOR_DRAWS)]
+    points = points[:, :: -(-chains * draws // MOST_POSTERIOR_DRAWS)]
     if fit.proposal is not None and fit.sampler != NUTS:
         return fit.proposal, points
     half = points.shape[1] // 2

@@ -15,15 +15,17 @@ from bmc_pymc.inference.integration import Integration
 from bmc_pymc.models.density import Density
 
 _CLIMBS = 24
-_PEAKS_WEIGHED = 5
+_MOST_WEIGHED = 3000
+"""Peaks times dimensions, since each peak costs a Hessian."""
 _MOST_RELABELLINGS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
 class Search:
     missed_share: float = 0.0
-    """The mass of the heaviest region missed, as a multiple of the integral."""
+    """The mass of the regions missed, as a multiple of the integral."""
     peak: np.ndarray | None = None
+    """That of the heaviest."""
     spike: bool = False
     """Whether the density rises far above that of any draw, as it does in the neck of a funnel."""
 
@@ -52,26 +54,23 @@ def search(found: Integration, starts: np.ndarray, rng: np.random.Generator) -> 
         iterations=80,
         tolerance=1e-3,
     )
-    result = Search(spike=bool(heights.max() > levels.max() + 3 + density.ndim))
+    spike = bool(heights.max() > levels.max() + 3 + density.ndim)
 
-    new = (heights - proposal.log_density(peaks) > ceiling) & (heights > levels.min() - 15 - 2 * density.ndim)
-    weighed: list[np.ndarray] = []
-    for index in sorted(np.flatnonzero(new), key=lambda index: -heights[index]):
-        peak = peaks[index]
-        if len(weighed) == _PEAKS_WEIGHED or any(
-            np.abs((peak - other) / scale).max() < 1e-2 for other in weighed
-        ):
+    shares: dict[int, float] = {}
+    regions: list[_Region] = []
+    for index in np.argsort(-heights)[: max(3, _MOST_WEIGHED // density.ndim)]:
+        peak, height = peaks[index], heights[index]
+        covered = not height - proposal.log_density(peak[None])[0] > ceiling
+        if covered or height < levels.min() - 30 - 10 * density.ndim or any(r.holds(peak) for r in regions):
             continue
-        weighed.append(peak)
+        regions.append(_Region.around(peak, density, scale))
+        log_share = regions[-1].log_mass(found, height, ceiling, rng) - found.integral.log_z
         if density.discrete.any():
-            # There is no curvature along whole numbers, so the peak is taken to be as wide as the known one.
-            log_share = heights[index] - max(heights[0], levels.max())
-        else:
-            log_share = _log_mass_near(peak, found, scale, ceiling, rng) - found.integral.log_z
-        share = math.exp(min(log_share, 700))
-        if share > result.missed_share:
-            result = Search(missed_share=share, peak=peak, spike=result.spike)
-    return result
+            # One cell of whole numbers is only part of a relabelled mode, which is as wide as the known one.
+            log_share = max(log_share, height - max(heights[0], levels.max()))
+        shares[index] = math.exp(min(log_share, 700))
+    heaviest = peaks[max(shares, key=shares.__getitem__)] if shares else None
+    return Search(missed_share=sum(shares.values()), peak=heaviest, spike=spike)
 
 
 def missed_mode(density: Density, result: Search) -> UnreliableEstimateError:
@@ -82,27 +81,54 @@ def missed_mode(density: Density, result: Search) -> UnreliableEstimateError:
             f"{name} = {values[name][0].round(4)}" for name in list(dict.fromkeys(density.owners))[:6]
         )
     return UnreliableEstimateError(
-        f"The draws missed a mode at {place}, which holds about {result.missed_share:.2g} times their mass. "
+        f"The draws missed a mode at {place}, and in all about {result.missed_share:.2g} times their mass. "
         "If it is a relabelling of components, order them (transform=pm.distributions.transforms.ordered). "
         "Otherwise give each mode a model of its own, and compare those."
     )
 
 
-def _log_mass_near(
-    peak: np.ndarray, found: Integration, scale: np.ndarray, ceiling: float, rng: np.random.Generator
-) -> float:
-    """Only where the ratio to the first proposal is beyond that of the draws, so that nothing
-    counts twice.
-    """
-    covariance = laplace_covariance(found.density.value_and_gradient, peak, scale)
-    sample = Weighted.drawn(
-        found.density, Flow.gaussian(peak, scale**2 if covariance is None else covariance), 1000, rng
-    )
-    with np.errstate(invalid="ignore"):
-        beyond = sample.log_density - found.proposal.log_density(sample.points) > ceiling
-    # One freak weight is no mode.
-    ratios = np.sort(np.where(beyond, sample.log_ratios, -np.inf))
-    return log_mean(np.minimum(ratios, ratios[-3]))
+@dataclass(frozen=True)
+class _Region:
+    """The normal approximation at a peak, along the coordinates that are not whole numbers."""
+
+    peak: np.ndarray
+    smooth: np.ndarray
+    covariance: np.ndarray
+
+    @classmethod
+    def around(cls, peak: np.ndarray, density: Density, scale: np.ndarray) -> "_Region":
+        smooth = ~density.discrete
+        region = cls(peak, smooth, np.diag(scale[smooth] ** 2))
+
+        def along_smooth(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, gradients = density.value_and_gradient(region.whole(points))
+            return values, gradients[:, smooth]
+
+        covariance = laplace_covariance(along_smooth, peak[smooth], scale[smooth]) if smooth.any() else None
+        return region if covariance is None else cls(peak, smooth, covariance)
+
+    def whole(self, points: np.ndarray) -> np.ndarray:
+        whole = np.tile(self.peak, (len(points), 1))
+        whole[:, self.smooth] = points
+        return whole
+
+    def holds(self, point: np.ndarray) -> bool:
+        offset = (point - self.peak)[self.smooth]
+        same_cell = np.array_equal(np.round(point[~self.smooth]), np.round(self.peak[~self.smooth]))
+        return same_cell and offset @ np.linalg.solve(self.covariance, offset) < 9 + len(offset)
+
+    def log_mass(self, found: Integration, height: float, ceiling: float, rng: np.random.Generator) -> float:
+        """Only where the ratio to the proposal is beyond that of the draws, so that nothing counts twice."""
+        rough = height + np.linalg.slogdet(2 * np.pi * self.covariance)[1] / 2
+        if not self.smooth.any() or rough < found.integral.log_z - 15:
+            return rough
+        normal = Flow.gaussian(self.peak[self.smooth], self.covariance)
+        sample = Weighted.drawn(lambda points: found.density(self.whole(points)), normal, 1000, rng)
+        with np.errstate(invalid="ignore"):
+            beyond = sample.log_density - found.proposal.log_density(self.whole(sample.points)) > ceiling
+        # One freak weight is no mode.
+        ratios = np.sort(np.where(beyond, sample.log_ratios, -np.inf))
+        return log_mean(np.minimum(ratios, ratios[-3]))
 
 
 def _relabelled(density: Density, point: np.ndarray) -> np.ndarray:

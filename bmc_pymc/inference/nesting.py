@@ -8,7 +8,7 @@ import numpy as np
 
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.nulls import NUDGE, NullValues, Pin, check_null, with_pins
-from bmc_pymc.models.audit import is_flat
+from bmc_pymc.models.audit import has_probability, is_flat
 from bmc_pymc.models.subject import Subject
 
 type Nested = Mapping[str, tuple[str, NullValues] | list[tuple[str, NullValues]]]
@@ -93,7 +93,9 @@ def require_same_data(subjects: Mapping[str, Subject]) -> None:
     def observations(subject: Subject) -> list[np.ndarray]:
         graph, kinds = subject.graph, ([np.zeros(0)], [np.zeros(0)])
         for name, values in graph.data.items():
-            kinds[graph.observed[name].dtype.startswith("float")].append(np.ravel(values))
+            massive = has_probability(graph, name)
+            kinds[0].append(values[massive])
+            kinds[1].append(values[~massive])
         return [np.sort(np.concatenate(kind)) for kind in kinds]
 
     def same(first: np.ndarray, second: np.ndarray) -> bool:
@@ -107,8 +109,8 @@ def require_same_data(subjects: Mapping[str, Subject]) -> None:
             continue
         if same(np.sort(np.concatenate(wanted)), np.sort(np.concatenate(found))):
             raise BMCError(
-                f"Of {first!r} and {name!r}, one gives the data probabilities and the other densities, "
-                "which cannot be compared. Discretise the continuous likelihood."
+                f"Of {first!r} and {name!r}, one gives some data probabilities and the other densities, "
+                "which cannot be compared. Discretise or censor both likelihoods alike."
             )
         raise BMCError(
             f"{first!r} and {name!r} explain different observed data, so their evidences cannot be "

@@ -107,16 +107,9 @@ def stated_pins(stated: StatedPriors, null: NullValues) -> list[Pin]:
 
 
 def model_pins(subject: Subject, draws: Draws, null: NullValues, *, joint: bool = True) -> list[Pin]:
-    """The bounds are where the variable's transform ends. With ``joint``, the other elements must
-    stay free.
-    """
+    """With ``joint``, it must be possible to leave a variable's other elements free."""
     require_free(subject, null)
-    density, graph = subject.density, subject.graph
-    values = {
-        name: value[:: max(draws.size // 200, 1)] for name, value in free_values(subject, draws).items()
-    }
-    points = density.unconstrain(values)
-    points = points[np.isfinite(points).all(axis=1)]
+    graph, values = subject.graph, free_values(subject, draws)
     pins = _pins(draws, null)
     for number, pin in enumerate(pins):
         transform, shape = graph.transforms[pin.variable], values[pin.variable].shape[1:]
@@ -130,18 +123,23 @@ def model_pins(subject: Subject, draws: Draws, null: NullValues, *, joint: bool 
                 f"{pin.label} a variable of its own, or fit the null as a model of its own for bmc.compare."
             )
         if transform is not None and elementwise:
-            ends = np.stack([points, points])
-            coordinate = density.owners.index(pin.variable) + (
-                np.ravel_multi_index(pin.index, shape) if shape else 0
-            )
-            ends[:, :, coordinate] = [[-700], [700]]
-            reach = element(density.values(np.concatenate(ends))[pin.variable], pin.index)
-            reach = np.where(
-                np.abs(reach) > 1e290, np.copysign(np.inf, reach), np.where(np.abs(reach) < 1e-290, 0, reach)
-            )
-            pin = pin.within((np.nanmin(reach), np.nanmax(reach)), draws)
+            pin = pin.within(_support(subject, pin, shape), draws)
         pins[number] = replace(pin, log_scale=pin.variable in subject.description.log_scale)
     return pins
+
+
+def _support(subject: Subject, pin: Pin, shape: tuple[int, ...]) -> tuple[float, float]:
+    """Where the variable's transform ends, for any values of the variables that its bounds may depend on."""
+    density = subject.density
+    points = subject.starts(density, 300, np.random.default_rng(0))
+    coordinate = density.owners.index(pin.variable) + (np.ravel_multi_index(pin.index, shape) if shape else 0)
+    probes = np.stack([points] * 4)
+    probes[:, :, coordinate] = [[-700], [700], [-350], [350]]
+    far, near = element(density.values(np.concatenate(probes))[pin.variable], pin.index).reshape(2, -1)
+    ends = np.where(
+        np.isclose(far, near, atol=1e-100), far * (np.abs(far) > 1e-290), np.copysign(np.inf, far)
+    )
+    return np.nanmin(ends[~np.isnan(far)]), np.nanmax(ends[~np.isnan(far)])
 
 
 def pinned_masks(pins: list[Pin], values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -6,6 +6,7 @@ from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constant
 
 from bmc_pymc.draws import WEIGHT, Draws
 from bmc_pymc.errors import BMCError, UnreliableEstimateError
+from bmc_pymc.inference.integration import MOST_POSTERIOR_DRAWS
 from bmc_pymc.inference.nuts import Run
 from bmc_pymc.inference.sampling import Diagnostics, Fit
 from bmc_pymc.models.density import Density
@@ -64,7 +65,8 @@ def verify_trace(subject: Subject, draws: Draws) -> bool:
     compound = any(draws.statistic(name) is not None for name in ("accepted", "nstep_in", "p_jump", "beta"))
     if recorded is None or recorded.ndim > 1 or compound or subject.graph.discrete or subject.graph.periodic:
         return False
-    gaps = np.abs(computed - recorded[rows])
+    # NumPyro records the potential energy, which has the other sign.
+    gaps = np.abs(np.abs(computed) - np.abs(recorded[rows]))
     single = recorded.dtype == np.float32 or any(rv.dtype == "float32" for rv in subject.graph.free.values())
     if not np.quantile(np.nan_to_num(gaps, nan=1e300), 0.9) < (1 + np.abs(recorded).max() * 1e-4) * (
         0.02 if single else 1e-4
@@ -82,15 +84,18 @@ def fit_of_trace(subject: Subject, density: Density, draws: Draws) -> Fit:
         return Fit(density=density, run=Run(np.zeros((draws.chains, draws.size // draws.chains, 0)), {}))
     if draws.size < _LEAST_DRAWS or draws.size < 20 * draws.chains:
         raise UnreliableEstimateError(f"The trace has {draws.size} draws. Sample at least {_LEAST_DRAWS}.")
-    points = density.unconstrain(free_values(subject, draws))
+    rows = (
+        np.arange(draws.size).reshape(draws.chains, -1)[:, :: -(-draws.size // MOST_POSTERIOR_DRAWS)].ravel()
+    )
+    points = density.unconstrain({name: value[rows] for name, value in free_values(subject, draws).items()})
     # A draw that rounded onto a bound has no finite coordinate; it takes the place of the one before it.
     finite = np.isfinite(points).all(axis=1)
     points = points[np.maximum.accumulate(np.where(finite, np.arange(len(points)), np.argmax(finite)))]
     diverging = draws.statistic("diverging")
     if diverging is not None and (errors := draws.statistic("divergence_energy_error")) is not None:
-        diverging = diverging & np.isfinite(errors)
+        diverging = diverging.astype(bool) & np.isfinite(errors)
     chains = points.reshape(draws.chains, -1, density.ndim)
-    run = Run(chains, {} if diverging is None else {"diverging": diverging})
+    run = Run(chains, {} if diverging is None else {"diverging": diverging[rows]})
     diagnostics = Diagnostics.of(run, density.owners)
     frozen = (np.ptp(chains[:, : chains.shape[1] // 2], axis=1) == 0).any(axis=0) & ~density.discrete
     if frozen.any() or diagnostics.r_hat > (

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.data import MinibatchOp
@@ -27,9 +28,19 @@ from bmc_pymc.models.graph import ModelGraph
 from bmc_pymc.models.protocol import DeclaresNormalisation
 
 _IMPROPER = (continuous.FlatRV, continuous.HalfFlatRV)
-_LACKING_CONSTANT = (multivariate.CARRV, multivariate.ICARRV, *_IMPROPER)
+_LACKING_CONSTANT = (multivariate.CARRV, multivariate.ICARRV, multivariate.LKJCorrRV, *_IMPROPER)
 _ATOMS = (CensoredRV, DiracDeltaRV, mixture._HurdleRV)
-_MAKES_ATOMS = (scalar.Clip, scalar.Maximum, scalar.Minimum, scalar.Switch)
+_MAKES_ATOMS = (
+    scalar.Clip,
+    scalar.Maximum,
+    scalar.Minimum,
+    scalar.Switch,
+    scalar.Floor,
+    scalar.Ceil,
+    scalar.Trunc,
+    scalar.RoundHalfToEven,
+    scalar.RoundHalfAwayFromZero,
+)
 _STANDARD_MODULES = (basic.__name__, continuous.__name__, discrete.__name__)
 # A shifted Wald is cut by its own log transform, and an Interpolated density is only as good as its grid.
 _DOUBTFUL = (continuous.WaldRV, continuous.InterpolatedRV)
@@ -64,11 +75,11 @@ def audit(graph: ModelGraph, prior_potentials: Sequence[str] | None) -> Audit:
         ops = list(_own_ops(variable, graph))
         _refuse_random_logp(name, ops)
         if name in graph.free and name not in graph.discrete:
-            _refuse_atoms(name, variable, ops)
-        if name in graph.observed and isinstance(variable.owner.op, _LACKING_CONSTANT):
+            _refuse_atoms(name, ops)
+        if name in graph.observed and any(isinstance(op, _LACKING_CONSTANT) for op in ops):
             raise BMCError(
                 f"The observed variable {name!r} has a distribution whose logp PyMC does not normalise. "
-                "Write it as a pm.MvNormal, or as a pm.CustomDist with its constant."
+                "Give a time series a proper init_dist, or write the density with its constant."
             )
     for value in graph.observations:
         _refuse_random_logp("the observed data", list(_own_ops(value, graph)))
@@ -113,12 +124,35 @@ def _refuse_random_logp(name: str, ops: list[Op]) -> None:
         )
 
 
-def _refuse_atoms(name: str, rv: Variable, ops: list[Op]) -> None:
-    atoms = any(isinstance(op, _ATOMS) or type(op).__name__ == "DimCensoredRV" for op in ops)
-    for op in ops:
-        if isinstance(op, CustomSymbolicDistRV) and not isinstance(op, DeclaresNormalisation):
-            atoms |= any(_is_clipped_draw(variable) for variable in ancestors(op.inner_outputs))
-    if atoms:
+def _has_atoms(ops: list[Op]) -> bool:
+    custom = [op for op in ops if isinstance(op, CustomSymbolicDistRV) and _is_custom(op)]
+    built_in = any(isinstance(op, _ATOMS) or type(op).__name__ == "DimCensoredRV" for op in ops)
+    return built_in or any(
+        _is_clipped_draw(variable) for op in custom for variable in ancestors(op.inner_outputs)
+    )
+
+
+def has_probability(graph: ModelGraph, name: str) -> np.ndarray:
+    """For each observed value, whether the likelihood gives it a probability and not a density.
+
+    Censored and hurdle distributions do both. An atom shows as a logp that jumps on either side of the value.
+    """
+    rv, data = graph.observed[name], graph.data[name]
+    if not rv.dtype.startswith("float") or not _has_atoms(list(_own_ops(rv, graph))):
+        return np.full(data.shape, not rv.dtype.startswith("float"))
+    step = 2e-5 * np.abs(data) + 1e-6 * (np.abs(data).max() or 1.0)
+    at, below, above = graph.term_at(name, {name: np.stack([data, data - step, data + step])})
+    with np.errstate(invalid="ignore"):
+        jumps = (
+            (np.abs(below - at) > 1e-3)
+            & (np.abs(above - at) > 1e-3)
+            & ~(np.abs(below + above - 2 * at) < 1e-3)
+        )
+    return jumps if jumps.shape == data.shape else np.zeros(data.shape, dtype=bool)
+
+
+def _refuse_atoms(name: str, ops: list[Op]) -> None:
+    if _has_atoms(ops):
         raise BMCError(
             f"The prior of {name!r} puts probability on single values, which no sampler of densities can "
             "weigh. Make each such value a model of its own (pm.do), and pass them all to bmc.compare with "

@@ -1,6 +1,7 @@
 """Evaluating PyTensor graphs over many points with NumPy, which needs no compilation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pytensor
@@ -23,6 +24,8 @@ from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
+
+from bmc_pymc.errors import BMCError
 
 _BATCH_ELEMENTS = 100_000
 """Batches are cut so that their widest array stays in the processor's cache."""
@@ -75,6 +78,20 @@ def for_numpy(outputs: Sequence[Variable]) -> list[Variable]:
     return list(rewrite_graph(list(outputs), include=(), custom_rewrite=rewriter, clone=True))
 
 
+@contextmanager
+def evaluating() -> Iterator[None]:
+    """A fault in the user's graph is a refusal."""
+    try:
+        yield
+    except (ValueError, AssertionError, IndexError, NotImplementedError) as error:
+        cause = str(error).partition("\n")[0]
+        raise BMCError(
+            f"The model's logp cannot be evaluated ({cause}). If pm.set_data changed a shape for "
+            "predictions, put the data back; otherwise see model.debug()."
+        ) from error
+
+
+@evaluating()
 def simplify(outputs: Sequence[Variable]) -> list[Variable]:
     """The rewrites that PyMC applies before it differentiates, with parameter checks turned into -inf."""
     steps = ["lower_xtensor", "canonicalize", "stabilize", "local_check_parameter_to_ninf_switch"]
@@ -94,6 +111,7 @@ class BatchedFunction:
     The outputs must have been through `simplify`.
     """
 
+    @evaluating()
     def __init__(
         self, batched: Sequence[Variable], fixed: Sequence[Variable], outputs: Sequence[Variable]
     ) -> None:
@@ -114,6 +132,7 @@ class BatchedFunction:
             [*stacks, *fixed], mapped, mode="NUMBA" if loops else _VECTORISED, on_unused_input="ignore"
         )
 
+    @evaluating()
     def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
         stacks, fixed = arguments[: self._batched], arguments[self._batched :]
         pieces = []

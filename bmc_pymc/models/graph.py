@@ -16,12 +16,13 @@ from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import conditional_logp
 from pymc.logprob.transforms import CircularTransform, Transform
 from pymc.logprob.utils import replace_rvs_by_values
+from pymc.pytensorf import resolve_shapes, rvs_in_graph
 from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, ancestors, graph_replace
 from pytensor.tensor import TensorVariable
 
 from bmc_pymc.errors import BMCError
-from bmc_pymc.models.batching import numpy_function
+from bmc_pymc.models.batching import BatchedFunction, evaluating, numpy_function, simplify
 from bmc_pymc.models.forward import ForwardSampler
 from bmc_pymc.models.noncentring import noncentred
 from bmc_pymc.models.protocol import Program, snapshot
@@ -102,9 +103,17 @@ class ModelGraph:
     @cached_property
     def terms(self) -> dict[str, TensorVariable]:
         """Elementwise log densities of the random variables, and the Potentials."""
-        logps = conditional_logp(self._values, warn_rvs=False)
+        with evaluating():
+            self._require_shapes_of_data()
+            logps = conditional_logp(self._values, warn_rvs=False)
         terms = {name: as_tensor(logps[self._values[rv]]) for name, rv in self._rvs.items()}
-        return terms | dict(zip(self.potentials, self.of_placeholders(self.potentials.values()), strict=True))
+        terms |= dict(zip(self.potentials, self.of_placeholders(self.potentials.values()), strict=True))
+        if noisy := [name for name, term in terms.items() if rvs_in_graph([term])]:
+            raise BMCError(
+                f"The logp of {noisy} is random, because it reads a .dist() or a variable of another model. "
+                "Make that a named variable of this one."
+            )
+        return terms
 
     @cached_property
     def deterministics(self) -> dict[str, TensorVariable]:
@@ -116,6 +125,19 @@ class ModelGraph:
         """Graphs of the model's random variables, as graphs of their placeholders."""
         tensors = [as_tensor(graph) for graph in graphs]
         return replace_rvs_by_values(tensors, rvs_to_values=self._values) if tensors else []
+
+    def term_at(self, name: str, draws: Mapping[str, np.ndarray]) -> np.ndarray:
+        """One term, elementwise, at draws of some variables; all others are at their starting
+        values or data.
+        """
+        rest = {
+            self.placeholders[n]: pt.constant(v)
+            for n, v in (self.initial | self.data).items()
+            if n not in draws
+        }
+        term = simplify(_substitute([self.terms[name]], rest))
+        function = BatchedFunction([self.placeholders[each] for each in draws], [], term)
+        return function(*(stack.astype(self.placeholders[each].dtype) for each, stack in draws.items()))[0]
 
     def parents(self, graph: Variable) -> set[str]:
         """The free variables that a graph of placeholders reads."""
@@ -148,6 +170,7 @@ class ModelGraph:
         }
         return {name: parents for name, parents in scales.items() if parents}
 
+    @evaluating()
     def assemble(self, assembly: Assembly) -> tuple[Program, list[str]]:
         """The program, and the variable that each of its coordinates belongs to."""
         inputs = {name: self._input_for(name, source) for name, source in assembly.inputs.items()}
@@ -205,6 +228,15 @@ class ModelGraph:
     @cached_property
     def _values(self) -> dict[Variable, Variable]:
         return {rv: _like(self.placeholders[name], rv) for name, rv in self._rvs.items()}
+
+    def _require_shapes_of_data(self) -> None:
+        varying = {name: rv for name, rv in self.observed.items() if None in rv.type.shape}
+        shapes = resolve_shapes([as_tensor(rv).shape for rv in varying.values()]) if varying else []
+        for name, shape in zip(varying, self._evaluate(self.of_placeholders(shapes)), strict=True):
+            if math.prod(shape) != self.data[name].size:
+                raise ValueError(
+                    f"{name!r} has shape {tuple(shape.tolist())} and its data {self.data[name].shape}"
+                )
 
     def _input_for(self, name: str, source: Variable) -> TensorVariable:
         shape = source.get_value().shape if isinstance(source, SharedVariable) else source.type.shape

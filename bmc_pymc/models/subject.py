@@ -69,7 +69,7 @@ class Subject:
         """Whether the variable's elements are independent, normalised and read by none of the other terms."""
         elementwise = self.graph.terms[name].ndim == self.graph.free[name].ndim > 0
         unread = not any(name in self.reads(term) for term in terms if term != name)
-        return elementwise and unread and name not in self.doubtful_terms
+        return elementwise and unread and name not in (*self.doubtful_terms, *self.graph.discrete)
 
     def forms(self, **options: Any) -> list[Density]:
         """A `variant` in each set of coordinates worth trying, the safest first."""
@@ -111,16 +111,32 @@ class Subject:
     def doubtful_terms(self) -> tuple[str, ...]:
         """The terms of the prior that may keep it from integrating to 1."""
         terms = (*self.audit.unnormalised, *self.audit.prior_potentials)
-        if self.shared is not None or self.prior_draws is not None:
+        if self.shared is not None:
             return terms
-        # A parent may have strayed where its child is undefined, as a Normal does that serves as a scale.
-        families = {name: self.with_ancestors([name]) for name in self.graph.free if name not in terms}
-        proper = [
-            name
-            for name, family in families.items()
-            if len(family) > 1 and family.isdisjoint(self.audit.improper)
-        ]
-        return (*terms, *(name for name in proper if self._forward_draws(families[name]) is None))
+        # An imputed value is part of the likelihood, which is simply 0 where it is undefined.
+        imputed = {name.removesuffix("_observed") + "_unobserved" for name in self.graph.observed}
+        return (
+            *terms,
+            *filter(self._may_be_undefined, (n for n in self.graph.free if n not in {*terms, *imputed})),
+        )
+
+    def _may_be_undefined(self, name: str) -> bool:
+        """Whether a parent can stray where this variable has no density, as a Normal does that
+        serves as a scale.
+        """
+        family = self.with_ancestors([name])
+        if len(family) == 1 or not family.isdisjoint(self.audit.improper):
+            return False
+        draws = self.prior_draws or self._forward_draws(family)
+        if draws is None:
+            return True
+        stacks = {member: draws[member] for member in self.graph.free if member in family}
+        # A draw that has overflowed, or rounded onto a bound, proves nothing.
+        ordinary = np.ones(_PRIOR_DRAWS, dtype=bool)
+        for member in family.difference(self.graph.discrete):
+            sizes = np.abs(stacks[member]).reshape(_PRIOR_DRAWS, -1)
+            ordinary &= ~((sizes < 1e-100) | (sizes > 1e100) | (sizes == 1)).any(axis=1)
+        return not (self.graph.term_at(name, stacks)[ordinary] > -np.inf).all()
 
     @cached_property
     def possibly_improper(self) -> set[str]:
@@ -134,11 +150,7 @@ class Subject:
             draws = ForwardSampler(list(rvs.values())).draw(_PRIOR_DRAWS, 0)
         except (NotImplementedError, ValueError, TypeError):
             return None
-        return (
-            None
-            if not rvs or any(np.isnan(part).any() for part in draws)
-            else dict(zip(rvs, draws, strict=True))
-        )
+        return dict(zip(rvs, draws, strict=True)) or None
 
     def prior_text(self) -> dict[str, str]:
         return dict(self.description.priors) or {

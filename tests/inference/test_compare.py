@@ -121,6 +121,24 @@ def test_false_nesting_is_refused(models, result):
         bmc.compare(models, nested={"level": ("line", {"b": 0.2})}, traces=result.traces, **QUIET)
 
 
+def test_censored_values_compare_only_with_censored_values():
+    y = np.maximum(Y, 0)
+
+    def censored(distribution):
+        with pm.Model() as model:
+            pm.Censored("y", distribution, 0, None, observed=y)
+        return model
+
+    models = {"normal": censored(pm.Normal.dist()), "logistic": censored(pm.Logistic.dist())}
+    laws = {"normal": stats.norm, "logistic": stats.logistic}
+    check(
+        bmc.compare(models, **QUIET),
+        {n: np.where(y > 0, d.logpdf(y), d.logcdf(0)).sum() for n, d in laws.items()},
+    )
+    with pytest.raises(bmc.BMCError, match="probabilities"):
+        bmc.compare(models | {"plain": location_model(lambda: 0.0, y)})
+
+
 def test_different_data_are_refused():
     y = np.exp(Y)
     with pytest.raises(bmc.BMCError, match="different observed data"):

@@ -5,6 +5,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from known_models import (
     Regression,
     Y,
@@ -100,6 +101,15 @@ def test_simplex_and_zero_sum():
         p=rng.dirichlet(concentration + counts, 4000), idle=idle - idle.mean(1, keepdims=True)
     )
     check(trace, model, stats.dirichlet_multinomial(concentration, counts.sum()).logpmf(counts))
+
+
+def test_two_runs_joined_end_to_end():
+    model = location_model(lambda: pm.Normal("mu"))
+    runs = [bmc.sample(model, random_seed=seed, progressbar=False) for seed in (1, 2)]
+    groups = {
+        name: xr.concat([run[name].dataset for run in runs], "draw") for name in ("posterior", "sample_stats")
+    }
+    check(xr.DataTree.from_dict(groups), model, -6.4047)
 
 
 def test_initval():
@@ -214,6 +224,17 @@ class TestReshapedPriors:
             pm.LKJCholeskyCov("chol", n=3, eta=2, sd_dist=pm.Exponential.dist(1), compute_corr=False)
         check(bmc.sample(model, random_seed=1, progressbar=False), model, -6.4047)
 
+    def test_parent_that_strays_where_its_child_can_still_be_drawn(self):
+        with pm.Model() as model:
+            pm.Weibull("x", 2, pm.Normal("s", 0.5, 1))
+        found = bmc.check_model(model, random_seed=1)
+        assert_right(found.log_prior_mass, found.error, stats.norm.logcdf(0.5))
+
+    def test_vague_gamma_precision_needs_no_normalising(self):
+        with pm.Model() as model:
+            pm.Normal("x", tau=pm.Gamma("tau", 0.001, 0.001))
+        assert bmc.check_model(model).normalised == []
+
     def test_scale_whose_prior_goes_negative(self):
         with pm.Model() as model:
             mu = pm.Normal("mu", 0, pm.Normal("s", 1, 1))
@@ -285,6 +306,26 @@ class TestMissedModes:
         with pytest.raises(bmc.UnreliableEstimateError, match="missed a mode"):
             bmc.evidence(trace, model=model, random_seed=1)
 
+    def test_low_wide_mode_behind_a_switch(self):
+        y = np.full(8, 1.2)
+        with pm.Model() as model:
+            pm.Normal(
+                "y", pm.Normal("x", shape=8), pm.math.where(pm.Bernoulli("k", 0.5), 1, 0.05), observed=y
+            )
+        narrow = np.random.default_rng(0).normal(1.2 * 400 / 401, 401**-0.5, (4000, 8))
+        with pytest.raises(bmc.UnreliableEstimateError, match="missed a mode"):
+            bmc.evidence(exact_trace(x=narrow, k=np.zeros(4000, int)), model=model, random_seed=1)
+
+    def test_many_small_modes_add_up(self):
+        centres = np.arange(-15, 16)
+        weights = np.where(centres == 0, 1, 0.007)
+        with pm.Model() as model:
+            pm.Normal("y", pm.NormalMixture("mu", weights / weights.sum(), centres, 0.02), 100, observed=0.0)
+        with pytest.raises(bmc.UnreliableEstimateError, match="missed a mode"):
+            bmc.evidence(
+                exact_trace(mu=np.random.default_rng(0).normal(0, 0.02, 4000)), model=model, random_seed=1
+            )
+
     def test_unequal_mode_of_the_other_sign(self):
         with pm.Model() as model:
             pm.Normal("y", pm.Normal("x", 0.5, 2) ** 2, 0.1, observed=4.0)
@@ -337,6 +378,7 @@ class TestRefusals:
         "make_mu",
         [
             lambda: pm.Censored("mu", pm.Normal.dist(), lower=0, upper=None),
+            lambda: pm.CustomDist("mu", dist=lambda size: pm.math.floor(pm.Exponential.dist(1, size=size))),
             lambda: pm.HurdleGamma("mu", 0.5, alpha=2, beta=1),
             lambda: pm.CustomDist("mu", dist=lambda size: pm.math.clip(pm.Normal.dist(size=size), 0, 9)),
             lambda: pm.Mixture("mu", [0.5, 0.5], [pm.DiracDelta.dist(0.0), pm.Normal.dist()]),
@@ -368,6 +410,24 @@ class TestRefusals:
             bmc.evidence(az.from_dict({"posterior": {"mu": trace.posterior["mu"].values}}), model=model)
         with pytest.raises(bmc.BMCError, match="lacks"):
             bmc.evidence(trace, model=location_model(lambda: pm.Normal("other")))
+
+    def test_series_with_a_flat_start(self):
+        with pm.Model() as model:
+            pm.AR("y", [pm.Normal("rho")], sigma=1, init_dist=pm.Flat.dist(), observed=Y)
+        with pytest.raises(bmc.BMCError, match="proper init_dist"):
+            bmc.check_model(model)
+
+    def test_stray_distribution(self):
+        with pytest.raises(bmc.BMCError, match="is random"):
+            bmc.check_model(location_model(lambda: pm.Normal("mu") + pm.Normal.dist(0, 0.1)))
+
+    def test_covariate_left_at_the_shape_of_a_prediction(self):
+        with pm.Model() as model:
+            x = pm.Data("x", np.ones(5))
+            pm.Normal("y", pm.Normal("mu") * x, 1, observed=Y, shape=x.shape)
+            pm.set_data({"x": np.ones(9)})
+            with pytest.raises(bmc.BMCError, match="put the data back"):
+                bmc.evidence(location_trace(stats.norm.logpdf), model=model)
 
     def test_stuck_chain(self):
         trace = location_trace(stats.norm.logpdf)

@@ -101,6 +101,30 @@ def test_elements_of_a_long_vector():
     check(problem.trace(), {"b": 0.0}, everything, model=problem.model())
 
 
+def test_element_of_a_discrete_vector():
+    y = np.array([1.0, 5.0])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Binomial("k", pm.DiscreteUniform("n", 1, 10), 0.5, shape=2), 1, observed=y)
+    n, first, second = np.mgrid[1:11, :11, :11].reshape(3, -1)
+    prior = stats.binom(n, 0.5).pmf([first, second]).prod(axis=0) / 10
+    posterior = prior * stats.norm(y[:, None]).pdf([first, second]).prod(axis=0)
+    posterior /= posterior.sum()
+    rows = np.random.default_rng(0).choice(len(n), 4000, p=posterior)
+    truth = np.log(posterior[first == 1].sum() / prior[first == 1].sum())
+    check(exact_trace(n=n[rows], k=np.c_[first, second][rows]), {"k[0]": 1}, truth, model=model)
+
+
+def test_bound_that_is_another_variable():
+    with pm.Model() as model:
+        a = pm.Uniform("a")
+        pm.Uniform("x", 0, a)
+        pm.Normal("y", a, 0.02, observed=0.3)
+    rng = np.random.default_rng(0)
+    draws = rng.normal(0.3, 0.02, 4000)
+    truth = np.log(stats.norm(0.3, 0.02).expect(lambda a: 1 / a, lb=0.38, ub=1) / -np.log(0.38))
+    check(exact_trace(a=draws, x=rng.uniform(0, draws)), {"x": 0.38}, truth, model=model)
+
+
 def test_corner():
     with pm.Model() as model:
         pm.Poisson("k", 1 + pm.Exponential("rate", 1, shape=2), observed=[0, 0])

@@ -1,0 +1,63 @@
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import bmc_pymc as bmc
+
+UNTOUCHED = """
+import logging, sys, warnings
+import bmc_pymc
+assert not {"pymc", "numpy"} & set(sys.modules)
+import arviz, matplotlib.pyplot, nutpie, pymc, pytensor
+
+def state():
+    flags = pytensor.config.mode, pytensor.config.floatX, pytensor.config.numba__fastmath
+    return dict(matplotlib.rcParams), flags, logging.getLogger("pymc").level, logging.root.handlers[:]
+
+before = state()
+for module in (bmc_pymc, bmc_pymc.cosmology):
+    [getattr(module, name) for name in module.__all__]
+assert state() == before
+"""
+
+LONG_RUN = """
+import pymc as pm, bmc_pymc as bmc
+with pm.Model():
+    pm.Normal("y", pm.Normal("mu"), 1, observed=[0.3])
+    bmc.sample(progressbar=False)
+    print("sampling", flush=True)
+    bmc.sample(draws=5_000_000, chains=8, cores=1, progressbar=False)
+    print("finished")
+"""
+
+
+def test_importing_prints_and_changes_nothing():
+    run = subprocess.run([sys.executable, "-c", UNTOUCHED], capture_output=True, text=True)
+    assert (run.returncode, run.stdout, run.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize("module", [bmc, bmc.cosmology])
+def test_every_public_name_is_documented(module):
+    assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
+
+
+def test_ctrl_c_stops_the_sampler_and_returns_no_partial_draws():
+    def default_interrupt():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    options = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "text": True,
+        "preexec_fn": default_interrupt,
+    }
+    with subprocess.Popen([sys.executable, "-c", LONG_RUN], **options) as process:
+        assert process.stdout.readline() == "sampling\n"
+        time.sleep(2)
+        process.send_signal(signal.SIGINT)
+        output, errors = process.communicate()
+    assert "KeyboardInterrupt" in errors
+    assert output == ""
