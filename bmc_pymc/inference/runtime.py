@@ -1,5 +1,6 @@
 """The conditions under which long work runs: quietly, one thread at a time, with one progress display."""
 
+import gc
 import logging
 import threading
 import warnings
@@ -20,12 +21,16 @@ def quiet() -> Iterator[None]:
     """What the libraries would warn of is checked here, and ends in a remedy or a refusal."""
     loggers = [logging.getLogger(name) for name in ("pymc", "pytensor")]
     with _graph_lock, warnings.catch_warnings(action="ignore"):
-        levels = [logger.level for logger in loggers]
+        levels, thresholds = [logger.level for logger in loggers], gc.get_threshold()
+        # Rewriting a graph makes so many objects that collecting them at the usual rate takes a sixth of its
+        # time.
+        gc.set_threshold(100_000)
         for logger in loggers:
             logger.setLevel(logging.CRITICAL)
         try:
             yield
         finally:
+            gc.set_threshold(*thresholds)
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)
 

@@ -94,6 +94,8 @@ class Fit:
     proposal: Proposal | None = None
     """Fitted to other draws than these. NUTS ran in the coordinates of its first flow."""
     sampler: str = NUTS
+    doubt: float = 0.0
+    """The share of the posterior that the sampler may have left out."""
     settings: Settings = Settings()
 
 
@@ -213,7 +215,7 @@ def _attempts(
     """
     density, seen = fit.density, [_typical_points(fit.density, fit.run)]
     proposal = _refitted(fit, seen, rng)
-    for target_accept, factor in attempts:
+    for number, (target_accept, factor) in enumerate(attempts):
         least = 2 * LEAST_ESS if factor == 1 else 10 * LEAST_ESS * factor
         draws = max(settings.draws, least // settings.chains)
         used = replace(settings, draws=draws, target_accept=max(settings.target_accept, target_accept))
@@ -229,6 +231,9 @@ def _attempts(
             sample = Weighted.drawn(density, proposal, 6000, rng)
             if (efficiency := sample.efficiency) > 0.005:
                 missed = proposal.unreached(density, run.flat, log_mean(sample.log_ratios))
+                if not number:
+                    # One run may find nothing by luck, so its other signs of trouble count too.
+                    missed = max(missed, sample.exposure, 1.5 * diagnostics.divergences / diagnostics.draws)
                 seen.append(sample.points[resampled_gently(sample.log_ratios, 3000, 500, rng)])
         # What one run found missing is forgotten only over several more.
         doubt = max(min(missed, 0.1), doubt / 3) if proposal.clouds is not None else 0.0
@@ -241,7 +246,9 @@ def _attempts(
         ):
             run = _metropolis(density, proposal, rng, used)
             diagnostics = Diagnostics.of(run, density.owners)
-            fit = replace(fit, run=run, diagnostics=diagnostics, proposal=proposal, sampler=METROPOLIS)
+            fit = replace(
+                fit, run=run, diagnostics=diagnostics, proposal=proposal, sampler=METROPOLIS, doubt=doubt
+            )
         if fit.sampler == METROPOLIS or not diagnostics.passed:
             yield fit
 

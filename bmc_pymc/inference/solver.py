@@ -14,7 +14,7 @@ from bmc_pymc.arrays.proposal import Proposal
 from bmc_pymc.errors import BMCError, ImproperError, UnreliableEstimateError
 from bmc_pymc.inference.improper import require_finite_integral, require_off_plateau, screen
 from bmc_pymc.inference.integration import Integration, bridge, dequantised, half_fitted, importance
-from bmc_pymc.inference.modes import Search, missed_mode, search
+from bmc_pymc.inference.modes import missed_mode, search
 from bmc_pymc.inference.sampling import Fit, Settings, first_guess, resume, sample_density
 from bmc_pymc.models.density import Density
 from bmc_pymc.models.subject import Subject
@@ -27,10 +27,8 @@ _MOST_MISSED = 0.01
 """The share of the mass, found beyond the reach of the draws, that may be counted as error."""
 
 
-def _with_missed(found: Integration, result: Search) -> Integration:
-    return replace(
-        found, integral=replace(found.integral, error=math.hypot(found.integral.error, result.missed_share))
-    )
+def _with_missed(found: Integration, share: float) -> Integration:
+    return replace(found, integral=replace(found.integral, error=math.hypot(found.integral.error, share)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +54,7 @@ class Solver:
             sound = consistent and self._usable(found) and not (result.spike and fit.diagnostics.divergences)
             if sound and result.missed_share <= (_MOST_MISSED if last else found.integral.error):
                 self._require_proper(found)
-                return fit, _with_missed(found, result)
+                return fit, _with_missed(found, math.hypot(result.missed_share, fit.doubt))
             if result.peak is not None and result.missed_share > 200 and not last:
                 # What was sampled is negligible beside the peak just found, so start again from there.
                 fit = sample_density([fit.density], [result.peak[None]], self.rng, self.settings)
@@ -186,7 +184,7 @@ class Solver:
                 "of a funnel that they missed. Write the hierarchy in non-centred form (x = mu + sigma * "
                 "z) and sample again."
             )
-        return _with_missed(found, result)
+        return _with_missed(found, result.missed_share)
 
     def _unreliable(self, found: Integration | None) -> UnreliableEstimateError:
         figures = ""

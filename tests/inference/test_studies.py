@@ -66,6 +66,15 @@ def test_the_papers_route_on_other_seeds(seed):
     check_limits(study("curvature_scale", 0.1, 0.02, method="savage_dickey", random_seed=seed))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(30, 40))
+def test_the_thin_tail_is_found_on_every_seed(seed):
+    models = cosmology.model_space(DATA)
+    pair = {name: models[name] for name in ("FL", "OWZ")}
+    row = bmc.compare(pair, **QUIET | {"random_seed": seed}).table.loc["OWZ"]
+    assert_right(row.delta_log_z, row.error, -6.947, largest_error=0.01)
+
+
 def test_todays_data():
     result = study("desi", 0.02, 0.003, ["desi_dr2", "cmb_early", "union3"])
     assert bmc.average(result).mean("H0") == pytest.approx(66.5, abs=0.1)
