@@ -77,9 +77,7 @@ class Draws:
 
     @cached_property
     def shrinkage(self) -> float:
-        """One over the number of live points, if the rows are dead points in order of likelihood,
-        or else 0.
-        """
+        """One over the number of live points if the rows are a nested run's dead points, or else 0."""
         recorded = (self.statistic(name) for name in ("log_likelihood", "log_posterior") if self.independent)
         levels = next((values for values in recorded if values is not None), None)
         rows = self.weights > 0
@@ -102,9 +100,7 @@ class Draws:
             return None
 
     def locate(self, name: str) -> tuple[str, tuple[int, ...]]:
-        """The variable and index that ``"b"``, ``"b[2]"`` or ``"b[label]"`` names. Labels come before
-        positions.
-        """
+        """The variable and index of ``"b"``, ``"b[2]"`` or ``"b[label]"``. Labels come before positions."""
         variable, labels = (name, ()) if name in self.posterior.data_vars else split_element(str(name))
         if variable not in self.posterior.data_vars:
             raise BMCError(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from types import ModuleType
@@ -14,7 +15,8 @@ def signature(function: Any) -> str:
     """Without annotations, which would double its length."""
     parameters = inspect.signature(function).parameters.values()
     plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
-    return str(inspect.Signature(plain))
+    # A module's repr holds its path.
+    return re.sub(r"<module '(\w+)'[^>]*>", r"\1", str(inspect.Signature(plain)))
 
 
 def entry(name: str, member: Any) -> Iterator[str]:

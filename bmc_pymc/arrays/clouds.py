@@ -29,9 +29,7 @@ class Clouds:
     def fitted(
         cls, points: np.ndarray, bounded: np.ndarray, count: int, rng: np.random.Generator
     ) -> "Clouds":
-        """By expectation–maximisation from k-means, which starts from points far apart and so finds the
-        tails.
-        """
+        """By expectation–maximisation from k-means, whose far-flung start finds the tails."""
         points = points[:: -(-len(points) // _MOST_DRAWS)]
         # Beyond this a logit's variable has too few digits left.
         bounded = bounded & (np.abs(points).max(axis=0) < 25)

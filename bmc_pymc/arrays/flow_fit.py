@@ -27,9 +27,7 @@ def can_fit(points: np.ndarray) -> bool:
 
 
 def fit_flow(points: np.ndarray, effective_size: float, bounded: np.ndarray | None = None) -> Flow:
-    """The best of a few orders of the coordinates. Each must vary; ``bounded`` marks those that
-    are logits.
-    """
+    """The best of a few orders of the coordinates, which must all vary. ``bounded`` marks the logits."""
     points = points[:: -(-len(points) // _MOST_DRAWS)]
     effective_size = min(effective_size, len(points))
     ndim = points.shape[1]
@@ -118,9 +116,7 @@ def _fit_sheared(
 def _fit_in_order(
     points: np.ndarray, order: np.ndarray, effective_size: float, slopes: np.ndarray | None = None
 ) -> Flow:
-    """``slopes`` of each standardised coordinate on the earlier ones are taken as known, and the rest is
-    fitted.
-    """
+    """Any ``slopes``, of each standardised coordinate on the earlier ones, are taken as known."""
     ndim = len(order)
     curved = min(ndim - 1, _CURVED_COORDINATES)
     table = np.zeros((ndim, layout.COLUMNS))

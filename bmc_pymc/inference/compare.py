@@ -161,9 +161,7 @@ def _edges(
     outcomes: Mapping[str, Outcome],
     kde_target: float | None,
 ) -> list[Edge]:
-    """With a ``kde_target``, the evidences stand in for each kernel ratio that fails or falls far short of
-    it.
-    """
+    """With a ``kde_target``, the evidences stand in for any kernel ratio that falls far short of it."""
     edges = []
     for nesting in nestings:
         slot = next((n for n, each in enumerate(nulls[nesting.larger]) if each is nesting), None)

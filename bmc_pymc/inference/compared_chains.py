@@ -58,9 +58,7 @@ class Chains:
         return jobs
 
     def edge(self, nesting: Nesting, slot: int | None, outcomes: Mapping[str, Outcome]) -> Edge | None:
-        """None where the two runs state different priors for what they share, so that the plain
-        ratio fails.
-        """
+        """None where the runs state different priors for what they share, so that the ratio fails."""
         larger = self.stated[nesting.larger]
         if slot is None:
             return None
@@ -92,9 +90,7 @@ class Chains:
 
 
 def priors_by_chain(trees: Mapping[str, xr.DataTree], priors: Any) -> dict[str, Priors | None]:
-    """From ``{chain: {parameter: prior}}``, or from one ``{parameter: prior}`` for whichever chains have
-    them.
-    """
+    """From ``{chain: {parameter: prior}}``, or one ``{parameter: prior}`` for all that have them."""
     if priors is None or not isinstance(priors, Mapping):
         return dict.fromkeys(trees, priors)
     if all(isinstance(entry, Mapping) for entry in priors.values()):

@@ -186,9 +186,7 @@ class Models:
         return {**nesting.values, **replaced} if replaced else nesting.values
 
     def _reaches(self, nesting: Nesting) -> bool:
-        """Whether the larger model's prior comes up to the null; the user may have given one that
-        does not.
-        """
+        """Whether the larger model's prior comes up to the null, which a user's own may not."""
         density = self.subjects[nesting.larger].density
         if not self.testable(nesting):
             return False
@@ -210,9 +208,7 @@ class Models:
 def _holds_more(
     null: Subject, larger: Subject, at_null: dict[str, np.ndarray], values: dict[str, np.ndarray]
 ) -> bool:
-    """Whether the larger model has mass at the null where the null model's prior, and so its draws, have
-    none.
-    """
+    """Whether the larger model has mass at the null where the null model's prior has none."""
     if not values or any(at_null[name].shape[1:] != value.shape[1:] for name, value in values.items()):
         return False
     some = {name: value[:: max(len(value) // 500, 1)] for name, value in at_null.items()}

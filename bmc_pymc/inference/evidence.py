@@ -74,9 +74,7 @@ def check_model(
     prior_potentials: Sequence[str] | None = None,
     random_seed: RandomSeed = None,
 ) -> ModelCheck:
-    """Audit a model before sampling it: refuses if it has no evidence, and otherwise says how it
-    is treated.
-    """
+    """Audit a model before sampling: refuses if it has no evidence, or says how it will be treated."""
     rng = np.random.default_rng(seed_sequence(random_seed))
     with quiet():
         subject = Subject(model, prior_potentials)

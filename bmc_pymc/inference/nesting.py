@@ -47,9 +47,7 @@ def declared_nestings(nested: Nested | None, names: Collection[str]) -> list[Nes
 
 
 def implied_nestings(free: Mapping[str, set[str]], fixed: Mapping[str, Mapping[str, Any]]) -> list[Nesting]:
-    """Among models of one family: each that fixes variables of another and adds none, with no model in
-    between.
-    """
+    """In one family, the pairs in which a model only fixes variables of the next one up."""
     inside = {
         null: {
             larger

@@ -125,9 +125,7 @@ def _density_fields(draws: Draws, estimates: list[DensityEstimate]) -> Mapping[s
 
 
 def _best_fit(found: Integration) -> float:
-    """The highest ln L within the prior, by differences in the flow's coordinates, where it is
-    nearly round.
-    """
+    """The highest ln L within the prior, by differences in the flow's nearly round coordinates."""
     density, flow = found.density, found.proposal.flows[0]
     offsets = 1e-4 * np.vstack([np.zeros(density.ndim), np.eye(density.ndim), -np.eye(density.ndim)])
 

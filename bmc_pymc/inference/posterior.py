@@ -79,9 +79,7 @@ def _sample_with_pymc(solver: Solver) -> xr.DataTree:
 
 
 def prior_mass(solver: Solver, terms: Collection[str] | None = None) -> Integral:
-    """The integral of the prior as the model's logp has it, or of some of its doubtful terms and their
-    parents.
-    """
+    """The integral of the prior in the model's logp, or of some doubtful terms and their parents."""
     subject = solver.subject
     terms = subject.doubtful_terms if terms is None else terms
     if not terms:

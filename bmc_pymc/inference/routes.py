@@ -71,9 +71,7 @@ def unsettled(edge: Edge, gap: float, remedy: str) -> UnreliableEstimateError:
 def network_route(
     names: list[str], edges: list[Edge], outcomes: Mapping[str, Outcome]
 ) -> tuple[Route, pd.DataFrame, dict[str, float]]:
-    """Every path through the edges, weighed with their correlations; also the edges' table and the loops'
-    closure.
-    """
+    """All paths, weighed with their correlations; also the table of edges and the loops' closure."""
     linked = {name for edge in edges for name in (edge.null, edge.larger)}
     index = pd.Index([name for name in names if name in linked])
     ends = np.array([index.get_indexer([edge.null, edge.larger]) for edge in edges])

@@ -130,9 +130,7 @@ def first_guess(
 def sample_density(
     forms: list[Density], starts: list[np.ndarray], rng: np.random.Generator, settings: Settings
 ) -> Fit:
-    """``forms`` are one posterior in different coordinates. Each is tried briefly, then the best
-    at length.
-    """
+    """``forms`` are one posterior in other coordinates: each is tried briefly, the best at length."""
     failed = []
     for density, points in zip(forms, starts, strict=True):
         fast = replace(density, compiled=True, threads=settings.cores or os.cpu_count() or 1)

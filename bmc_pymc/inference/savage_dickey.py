@@ -183,9 +183,7 @@ def _slice(
 
 
 def _prior_density(solver: Solver, pins: list[Pin], near: dict[str, np.ndarray]) -> Integral:
-    """The marginal prior density. Any part of the prior that is not tied to the null cancels, improper or
-    not.
-    """
+    """The marginal prior density. What is not tied to the null cancels, improper or not."""
     subject = solver.subject
     variables, tied = subject.tied_to({pin.variable for pin in pins})
     mass = prior_mass(solver, tied)

@@ -89,9 +89,7 @@ class Solver:
         return self._searched(found, forms, diverged=diagnostics.divergences > 0), sound
 
     def integrate(self, forms: list[Density], near: dict[str, np.ndarray] | None = None) -> Integration:
-        """With no draws of the density itself. ``near`` are values of its variables that lie
-        somewhere close.
-        """
+        """With no draws of the density. ``near`` are values of its variables that lie somewhere close."""
         density = forms[0]
         if not density.ndim:
             return self._at_point(density)

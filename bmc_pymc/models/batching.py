@@ -58,9 +58,7 @@ class _Log1mexp(scalar.Log1mexp):
 
 @node_rewriter([OpFromGraph, Elemwise])
 def _into_array_operations(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
-    """PyTensor's Python linker would compile an inner graph, and loop over the elements for these few
-    functions.
-    """
+    """The Python linker would compile an inner graph, and loop over elements for these functions."""
     if isinstance(node.op, OpFromGraph):
         return inline_ofg_node(node)
     match None if getattr(node.op, "nfunc_spec", None) else node.op.scalar_op:

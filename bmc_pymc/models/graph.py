@@ -127,9 +127,7 @@ class ModelGraph:
         return replace_rvs_by_values(tensors, rvs_to_values=self._values) if tensors else []
 
     def term_at(self, name: str, draws: Mapping[str, np.ndarray]) -> np.ndarray:
-        """One term, elementwise, at draws of some variables; all others are at their starting
-        values or data.
-        """
+        """One term, elementwise, at draws of some variables and the others' starting values or data."""
         rest = {
             self.placeholders[n]: pt.constant(v)
             for n, v in (self.initial | self.data).items()
@@ -161,9 +159,7 @@ class ModelGraph:
 
     @cached_property
     def funnels(self) -> dict[str, set[str]]:
-        """The variables that can be written as location + scale * z, with the free variables in
-        that scale.
-        """
+        """The variables of the form location + scale * z, with the free variables in that scale."""
         forms = {name: noncentred(rv, self.transforms[name]) for name, rv in self.free.items()}
         scales = {
             name: self.parents(self.of_placeholders([form.scale])[0]) for name, form in forms.items() if form

@@ -105,9 +105,7 @@ class BoundKernel:
         return results
 
     def header(self, flow: Flow) -> np.ndarray:
-        """What the sampler's callback reads. It holds addresses, so this object and the flow must
-        outlive it.
-        """
+        """What the sampler's callback reads: addresses, so this object and the flow must outlive it."""
         data = self.data.ctypes.data, len(self.data)
         arrays = flow.table.ctypes.data, flow.terms.ctypes.data, len(flow.terms)
         return np.array([self.kernel._address, *data, *arrays, self.kernel._size], dtype=np.int64)

@@ -105,9 +105,7 @@ class SplitsRows(Protocol):
 
 
 def snapshot(model: pm.Model) -> tuple[object, ...]:
-    """Compares equal to an earlier snapshot only if the model's variables, transforms and data
-    are unchanged.
-    """
+    """Equal to an earlier one only if the model's variables, transforms and data are unchanged."""
     terms = [*model.basic_RVs, *model.potentials, *model.deterministics]
     values = [model.rvs_to_values[rv] for rv in model.basic_RVs]
     transforms = [model.rvs_to_transforms.get(rv) for rv in model.free_RVs]

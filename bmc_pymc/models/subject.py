@@ -44,9 +44,7 @@ class Subject:
         pinned: Mapping[str, np.ndarray] | None = None,
         inputs: Collection[str] = (),
     ) -> Density:
-        """See `Assembly`. With ``free``, the prior alone of those variables, which must include their
-        parents.
-        """
+        """See `Assembly`. With ``free``, the prior alone of those variables, their parents among them."""
         masks = dict(pinned or {})
         names = [name for name in self.graph.free if free is None or name in free]
         potentials = [name for name in self.audit.prior_potentials if self.reads(name) <= set(names)]
@@ -121,9 +119,7 @@ class Subject:
         )
 
     def _may_be_undefined(self, name: str) -> bool:
-        """Whether a parent can stray where this variable has no density, as a Normal does that
-        serves as a scale.
-        """
+        """Whether a parent can stray to where this has no density, as a Normal scale does."""
         family = self.with_ancestors([name])
         if len(family) == 1 or not family.isdisjoint(self.audit.improper):
             return False
