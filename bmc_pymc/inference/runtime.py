@@ -11,6 +11,7 @@ from itertools import count
 
 from rich import get_console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from threadpoolctl import threadpool_limits
 
 # PyTensor's functions keep their working storage to themselves, so two threads must not call one at once.
 _graph_lock = threading.RLock()
@@ -20,7 +21,8 @@ _graph_lock = threading.RLock()
 def quiet() -> Iterator[None]:
     """What the libraries would warn of is checked here, and ends in a remedy or a refusal."""
     loggers = [logging.getLogger(name) for name in ("pymc", "pytensor")]
-    with _graph_lock, warnings.catch_warnings(action="ignore"):
+    # BLAS rounds differently with each number of threads, and then a seed would not fix the draws.
+    with _graph_lock, warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):
         levels, thresholds = [logger.level for logger in loggers], gc.get_threshold()
         # Rewriting a graph makes so many objects that collecting them at the usual rate takes a sixth of its
         # time.
