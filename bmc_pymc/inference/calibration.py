@@ -17,8 +17,9 @@ from bmc_pymc.errors import BMCError, UnreliableEstimateError, naming
 from bmc_pymc.inference.jobs import Folder, Job, run_jobs, seed_identity, stream
 from bmc_pymc.inference.nesting import require_same_data
 from bmc_pymc.inference.posterior import prior_mass
+from bmc_pymc.inference.progress import progress
 from bmc_pymc.inference.refits import QUICK, Refitter, careful
-from bmc_pymc.inference.runtime import progress, quiet
+from bmc_pymc.inference.runtime import quiet
 from bmc_pymc.inference.sampling import Settings
 from bmc_pymc.inference.simulation import Arrays, Simulator, matched_names, require_simulable
 from bmc_pymc.inference.solver import Solver

@@ -18,7 +18,8 @@ from bmc_pymc.inference.posterior import (
     sample_posterior,
     solver_for,
 )
-from bmc_pymc.inference.runtime import progress, quiet
+from bmc_pymc.inference.progress import progress
+from bmc_pymc.inference.runtime import quiet
 from bmc_pymc.inference.sampling import Settings
 from bmc_pymc.inference.solver import Solver
 from bmc_pymc.models.audit import require_model

@@ -12,7 +12,8 @@ import cloudpickle
 import numpy as np
 
 from bmc_pymc.errors import BMCError
-from bmc_pymc.inference.runtime import progress, quiet
+from bmc_pymc.inference.progress import progress
+from bmc_pymc.inference.runtime import quiet
 from bmc_pymc.storage.files import load, save
 
 type Folder = str | os.PathLike[str] | None

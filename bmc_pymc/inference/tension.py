@@ -13,7 +13,8 @@ from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.jobs import stream
 from bmc_pymc.inference.occam import occam_of
 from bmc_pymc.inference.posterior import prior_mass
-from bmc_pymc.inference.runtime import progress, quiet
+from bmc_pymc.inference.progress import progress
+from bmc_pymc.inference.runtime import quiet
 from bmc_pymc.inference.sampling import Settings
 from bmc_pymc.inference.solver import Solver
 from bmc_pymc.models.density import Density, assembled_density

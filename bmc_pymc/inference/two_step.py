@@ -23,7 +23,8 @@ from bmc_pymc.errors import BMCError, naming
 from bmc_pymc.inference.jobs import Folder, Job, run_jobs, seed_identity, stream
 from bmc_pymc.inference.nesting import require_same_data
 from bmc_pymc.inference.partitions import training_masks
-from bmc_pymc.inference.runtime import progress, quiet
+from bmc_pymc.inference.progress import progress
+from bmc_pymc.inference.runtime import quiet
 from bmc_pymc.inference.solver import Solver
 from bmc_pymc.inference.two_step_work import Builder, MaskedWork, RebuiltWork
 from bmc_pymc.models.identity import digest, identity_of

@@ -1,0 +1,71 @@
+"""The one progress display: a passing bar on a terminal's standard error, or one line in a notebook cell."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from html import escape
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+type Steps = Iterator[Callable[[], None]]
+
+
+@contextmanager
+def progress(description: str, total: int, *, shown: bool) -> Steps:
+    """Gives the function to call after each step."""
+    console = Console(stderr=True)
+    if shown and total and console.is_jupyter:
+        yield from _in_notebook(description, total)
+    elif shown and total and console.is_interactive:
+        yield from _in_terminal(description, total, console)
+    else:
+        yield lambda: None
+
+
+def _in_terminal(description: str, total: int, console: Console) -> Steps:
+    # A single step has nothing to count, so its bar pulses.
+    counted = [MofNCompleteColumn()] if total > 1 else []
+    columns = TextColumn(description, markup=False), BarColumn(), *counted, TimeElapsedColumn()
+    # Rich would otherwise send what the user prints to standard error.
+    with Progress(
+        *columns, console=console, transient=True, refresh_per_second=4, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("", total=total if total > 1 else None)
+        yield lambda: bar.advance(task)
+
+
+def _in_notebook(description: str, total: int) -> Steps:
+    """Rich shows nothing in a notebook without ipywidgets."""
+    from IPython import get_ipython
+
+    line, start, done = _line_of_cell(get_ipython().execution_count), time.monotonic(), 0
+
+    def show(state: str, bar: str = "") -> None:
+        text = f"{description}: {state}"
+        line.update({"text/plain": text, "text/html": f"<small>{escape(text)}</small> {bar}"}, raw=True)
+
+    def advance(steps: int = 1) -> None:
+        nonlocal done
+        done += steps
+        if total > 1:
+            show(f"{done}/{total}", f"<progress value='{done}' max='{total}'></progress>")
+        else:
+            show("running", "<progress></progress>")
+
+    advance(0)
+    try:
+        yield advance
+    finally:
+        # A kernel cannot take one output back, and an empty one would leave a gap.
+        show(f"done in {time.monotonic() - start:.0f} s" if done >= total else f"stopped at {done}/{total}")
+
+
+@lru_cache(maxsize=1)
+def _line_of_cell(execution_count: int) -> Any:
+    """Every stage and call in one run of a cell writes on the same line."""
+    from IPython.display import display
+
+    return display({"text/plain": ""}, raw=True, display_id=True)
