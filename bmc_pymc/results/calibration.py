@@ -9,7 +9,7 @@ import pandas as pd
 
 from bmc_pymc.arguments import check_choice
 from bmc_pymc.errors import BMCError
-from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+from bmc_pymc.results.tables import Displayed, TextTable, with_error
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -20,7 +20,7 @@ class Simulations:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Calibration:
+class Calibration(Displayed):
     """ln B is ln Z of the second model less that of the first. Errors are one standard deviation."""
 
     models: list[str]
@@ -84,7 +84,7 @@ class Calibration:
             variance**0.5, *np.divide([failed.sum() / 2, doubtful, shifted], size)
         )
 
-    def _parts(self) -> list[TextTable | str]:
+    def _report(self) -> list[TextTable | str]:
         rows = [
             [
                 str(row.Index),
@@ -102,9 +102,3 @@ class Calibration:
         )
         header = ["true model", "P(ln B at least as large)", "16%", "median", "84%", "simulations", "failed"]
         return [title, TextTable(header, rows)]
-
-    def __repr__(self) -> str:
-        return as_text(self._parts())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._parts())

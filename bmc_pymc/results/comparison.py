@@ -21,7 +21,7 @@ from bmc_pymc.results.probabilities import (
     numbers_by_model,
     relative_covariance,
 )
-from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+from bmc_pymc.results.tables import ROWS_SHOWN, Displayed, TextTable, with_error
 
 __all__ = ["JEFFREYS", "Comparison", "Route", "jeffreys_label", "model_prior_series"]
 
@@ -29,7 +29,6 @@ JEFFREYS = {"weak": 1.0, "moderate": 2.5, "strong": 5.0}
 """The size of ln B at which each grade of evidence starts (Trotta 2008)."""
 MAX_MODELS = 5000
 """The covariance is dense, so memory grows as the square of the number of models."""
-_ROWS_SHOWN = 30
 
 
 def jeffreys_label(log_bayes_factor: float) -> str:
@@ -58,7 +57,7 @@ class Route:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Comparison:
+class Comparison(Displayed):
     """Bayes factors and posterior probabilities of a set of models. Errors are one standard deviation."""
 
     log_z: pd.Series
@@ -225,14 +224,8 @@ class Comparison:
         return replace(self, reference=reference)
 
     def to_latex(self) -> str:
-        """The table of models as a LaTeX ``tabular``."""
+        """The table of models as a LaTeX ``tabular``, or as several if it would not fit a page."""
         return self._model_cells(self.table, methods=False).latex()
-
-    def __repr__(self) -> str:
-        return as_text(self._report())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._report())
 
     def _mask(self, models: str | Iterable[str]) -> np.ndarray:
         return self.log_z.index.isin(self.expand(models))
@@ -247,14 +240,18 @@ class Comparison:
     def _report(self) -> list[TextTable | str]:
         table = self.table
         title = f"Δln Z is ln Z less that of {self.reference}."
-        if len(table) > _ROWS_SHOWN:
-            title += f" These are the {_ROWS_SHOWN} most probable of {len(table):,} models; see .table."
-            table = table.iloc[np.argsort(-self.probabilities.logs, kind="stable")[:_ROWS_SHOWN]]
+        if len(table) > ROWS_SHOWN:
+            title += f" These are the {ROWS_SHOWN} most probable of {len(table):,} models; see .table."
+            table = table.iloc[np.argsort(-self.probabilities.logs, kind="stable")[:ROWS_SHOWN]]
         parts: list[TextTable | str] = [title, self._model_cells(table, methods=bool(self.methods))]
         if len(self.routes) > 1:
             columns = [map(with_error, table[f"{r}_delta_log_z"], table[f"{r}_error"]) for r in self.routes]
             header = ["model", *(f"Δln Z, {route}" for route in self.routes)]
             parts.append(TextTable(header, list(zip(table.index, *columns, strict=True))))
+        if len(self.groups) > ROWS_SHOWN:
+            parts.append(
+                f"These are the first {ROWS_SHOWN} of {len(self.groups):,} groups; see .group_table."
+            )
         if self.groups:
             parts.append(self._group_cells())
         if dof := self.loops.get("dof"):
@@ -282,7 +279,7 @@ class Comparison:
             (name, with_error(probability, spread), f"{prior:.3g}", with_error(factor, error), label)
             for name, probability, spread, prior, factor, error, label in self.group_table.itertuples()
         ]
-        return TextTable(["group", "probability", "prior", "inclusion ln B", "evidence"], rows)
+        return TextTable(["group", "probability", "prior", "inclusion ln B", "evidence"], rows[:ROWS_SHOWN])
 
 
 def _check_names(names: list[str]) -> None:

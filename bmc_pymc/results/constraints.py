@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+from bmc_pymc.results.tables import Displayed, TextTable, with_error
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Constraints:
+class Constraints(Displayed):
     """Model-averaged limits, with errors of one standard deviation."""
 
     table: pd.DataFrame
@@ -36,8 +36,5 @@ class Constraints:
         header = ["variable", "probability", "lower", "upper", "note"]
         return TextTable(header[:width], [row[:width] for row in rows])
 
-    def __repr__(self) -> str:
-        return as_text([self._cells()])
-
-    def _repr_html_(self) -> str:
-        return as_html([self._cells()])
+    def _report(self) -> list[TextTable | str]:
+        return [self._cells()]

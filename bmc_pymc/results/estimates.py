@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from math import nan
 
+from bmc_pymc.results.tables import with_error
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Evidence:
@@ -26,7 +28,7 @@ class Evidence:
         return not self.error > self.target_error
 
     def __repr__(self) -> str:
-        lines = [f"ln Z = {self.log_z:.3f} ± {self.error:.3f}  ({self.method})"]
+        lines = [f"ln Z = {with_error(self.log_z, self.error)}  ({self.method})"]
         if not self.reached_target:
             lines.append(f"These draws do not allow the target error of {self.target_error:g}: sample more.")
         if self.pareto_k == self.pareto_k:
@@ -59,7 +61,7 @@ class BayesFactor:
 
     def __repr__(self) -> str:
         null = ", ".join(f"{name} = {value:g}" for name, value in self.null.items())
-        return f"ln B01 = {self.log_b01:.3f} ± {self.error:.3f} for {null}  ({self.method})"
+        return f"ln B01 = {with_error(self.log_b01, self.error)} for {null}  ({self.method})"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -79,7 +81,7 @@ class ModelCheck:
 
     def __repr__(self) -> str:
         notes = {
-            f"normalised (ln mass {self.log_prior_mass:.3f} ± {self.error:.3f})": self.normalised,
+            f"normalised (ln mass {with_error(self.log_prior_mass, self.error)})": self.normalised,
             "summed over": self.discrete,
             "integrated over one turn": self.periodic,
             "non-centred": self.funnels,

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from scipy.special import expit, log_expit
 
 from bmc_pymc.errors import BMCError, ImproperError
-from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+from bmc_pymc.results.tables import Displayed, TextTable, with_error
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Hypothesis:
+class Hypothesis(Displayed):
     """The probabilities of a condition, and its Bayes factors. Errors are one standard deviation."""
 
     condition: str
@@ -74,7 +74,7 @@ class Hypothesis:
     def _why_not(self) -> str:
         return f"There is no prior probability, and so no Bayes factor. {self.refusal}"
 
-    def _parts(self) -> list[TextTable | str]:
+    def _report(self) -> list[TextTable | str]:
         rows = [
             ["posterior probability", _probability(self.log_posterior_odds, self.log_posterior_odds_error)]
         ]
@@ -89,12 +89,6 @@ class Hypothesis:
             ]
         table = TextTable(["Hypothesis", self.condition], rows)
         return [table] if self.prior is not None else [table, self._why_not]
-
-    def __repr__(self) -> str:
-        return as_text(self._parts())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._parts())
 
 
 def _probability_error(log_odds: float, error: float) -> float:

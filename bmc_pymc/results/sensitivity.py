@@ -14,7 +14,7 @@ from bmc_pymc.errors import BMCError
 from bmc_pymc.results.averaging import average
 from bmc_pymc.results.comparison import Comparison
 from bmc_pymc.results.probabilities import ModelPriors
-from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+from bmc_pymc.results.tables import Displayed, TextTable, with_error
 
 _VALUES_SHOWN = 12
 _MODELS_SHOWN = 10
@@ -60,7 +60,7 @@ class Curve:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Sensitivity:
+class Sensitivity(Displayed):
     """What `prior_sensitivity` returns. Each table has a row for each prior and a column for each model.
 
     Errors are one standard deviation. Rows that were reweighted from the same draws share much of theirs.
@@ -154,32 +154,29 @@ class Sensitivity:
         """The same result with ``delta_log_z`` measured from another model."""
         return replace(self, points=[point.with_reference(reference) for point in self.points])
 
-    def __repr__(self) -> str:
-        return as_text(self._report())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._report())
-
     def _frame(self, rows: Sequence[np.ndarray]) -> pd.DataFrame:
         return pd.DataFrame(np.array(rows), index=self.values, columns=self.models)
 
     def _report(self) -> list[TextTable | str]:
         count = len(self.values)
         shown = np.linspace(0, count - 1, min(count, _VALUES_SHOWN)).round().astype(int)
-        title = f"{len(shown)} of {count:,} priors." if len(shown) < count else ""
         labels = [f"{v:.4g}" if isinstance(v, float) else str(v) for v in self.values[shown]]
-        columns = {}
+
+        def table(values: pd.DataFrame, errors: pd.DataFrame, names: list[str]) -> TextTable:
+            cells = [map(with_error, values[name].iloc[shown], errors[name].iloc[shown]) for name in names]
+            return TextTable([str(self.values.name), *names], list(zip(labels, *cells, strict=True)))
+
+        notes = [f"These are {len(shown)} of {count:,} priors."] if len(shown) < count else []
         if len(self.models) == 1:
-            columns["ln Z"] = self.log_z.iloc[:, 0], self.log_z_error.iloc[:, 0]
-        else:
-            title += f" ln B is against {self.reference}."
-            tables = {
-                "ln B": (self.delta_log_z, self.error),
-                "Pr": (self.probability, self.probability_error),
-            }
-            for name in self.models[:_MODELS_SHOWN]:
-                columns |= {f"{kind}, {name}": (a[name], b[name]) for kind, (a, b) in tables.items()}
-            columns.pop(f"ln B, {self.reference}", None)
-        cells = [map(with_error, a.iloc[shown], b.iloc[shown]) for a, b in columns.values()]
-        table = TextTable([str(self.values.name), *columns], list(zip(labels, *cells, strict=True)))
-        return [title.strip(), table] if title else [table]
+            return [*notes, "ln Z", table(self.log_z, self.log_z_error, self.models)]
+        best = self.probability.max().nlargest(_MODELS_SHOWN).index
+        names = [name for name in self.models if name in best]
+        if len(names) < len(self.models):
+            notes.append(f"These are the {len(names)} most probable of {len(self.models):,} models.")
+        return [
+            *notes,
+            f"ln B against {self.reference}",
+            table(self.delta_log_z, self.error, [name for name in names if name != self.reference]),
+            "Posterior probability",
+            table(self.probability, self.probability_error, names),
+        ]

@@ -4,20 +4,18 @@ import html
 import math
 import re
 import textwrap
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+
+from bmc_pymc.results import latex
 
 WIDTH = 100
 """Columns of a terminal."""
-
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", '"': r"\textquotedbl{}", "\n": " "}
-    # After a line break, LaTeX would read these as its options.
-    | {"[": "{[}", "]": "{]}", "*": "{*}"}
-    | {"±": r"$\pm$", "Δ": r"$\Delta$", "χ": r"$\chi$", "²": "$^2$", "Λ": r"$\Lambda$", "Ω": r"$\Omega$"}
-)
+ROWS_SHOWN = 30
+"""The most models or groups in a repr."""
+_CELL_WIDTH = 47
 
 
 def with_error(value: float, error: float) -> str:
@@ -25,13 +23,29 @@ def with_error(value: float, error: float) -> str:
     if math.isnan(value):
         return ""
     if not (math.isfinite(value) and 0 < error < math.inf):
-        return f"{value:.5g}" + (" ± inf" if error == math.inf else "")
+        # A large ln Z that is exact still needs its decimals.
+        digits = 5 + int(math.log10(abs(value))) if 1 <= abs(value) < 1e9 else 5
+        return f"{value:z.{digits}g}" + (" ± inf" if error == math.inf else "")
     place = math.floor(math.log10(error)) - 1
     size = max(abs(value), error)
-    if 1e-4 <= size < 1e6 and place >= -7:
+    if size >= 1e-4 and (size < 1e6 or place < 0) and place >= -7:
         return f"{value:z.{max(-place, 0)}f} ± {error:.{max(-place, 0)}f}"
-    digits = min(max(math.floor(math.log10(size)) - place + 1, 2), 7)
+    digits = min(max(math.floor(math.log10(size)) - place + 1, 2), 12)
     return f"{value:.{digits}g} ± {error:.1e}"
+
+
+def shortened(names: Iterable[str], length: int) -> list[str]:
+    """Names on one line each, cut to about ``length`` so that those which differed still do."""
+    names = list(names)
+    cut = {name: _cut(name, length) for name in names}
+    for clash in [text for text, count in Counter(cut.values()).items() if count > 1]:
+        alike = [name for name in cut if cut[name] == clash]
+        shared = next((n for n, letters in enumerate(zip(*alike, strict=False)) if len(set(letters)) > 1), 0)
+        start = max(shared - length // 4, 1)
+        cut |= {name: "…" + _cut(name[start:], length - 1) for name in alike}
+    counts = Counter(cut.values())
+    numbered = {name: text + f" #{n}" * (counts[text] > 1) for n, (name, text) in enumerate(cut.items(), 1)}
+    return [numbered[name] for name in names]
 
 
 @dataclass(frozen=True)
@@ -43,7 +57,8 @@ class TextTable:
 
     def text(self) -> str:
         """Aligned columns, carried on in further blocks where they would not fit a terminal."""
-        columns = [_padded(cells) for cells in zip(self.header, *self.rows, strict=True)]
+        header = shortened(self.header, _CELL_WIDTH)
+        columns = list(map(_padded, zip(header, *self.rows, strict=True), self._numeric))
         blocks = [columns[0]]
         for column in columns[1:]:
             if len(blocks[-1][0]) + 2 + len(column[0]) > WIDTH:
@@ -53,18 +68,40 @@ class TextTable:
 
     def html(self) -> str:
         """A table element."""
-        head = "".join(f"<th>{_html(cell)}</th>" for cell in self.header)
+        aligns = [f"text-align: {'right' if numeric else 'left'}" for numeric in self._numeric]
+        head = "".join(map(partial(_element, "th"), self.header, aligns))
+        # A long name must wrap somewhere, and a number must not at its ±.
+        styles = [f"{align}; white-space: nowrap" for align in aligns[1:]]
         body = "".join(
-            f"<tr><th>{_html(name)}</th>{''.join(f'<td>{_html(cell)}</td>' for cell in cells)}</tr>"
+            f"<tr>{_element('th', name, f'{aligns[0]}; max-width: 25em; overflow-wrap: break-word')}"
+            f"{''.join(map(partial(_element, 'td'), cells, styles))}</tr>"
             for name, *cells in self.rows
         )
         return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
     def latex(self) -> str:
-        """A tabular environment that needs no package."""
-        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.rows))
-        begin = r"\begin{tabular}{l" + "r" * (len(self.header) - 1) + "}"
-        return "\n".join([begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
+        """LaTeX that needs no package."""
+        return latex.tabular(self.header, self.rows, self._numeric)
+
+    @property
+    def _numeric(self) -> list[bool]:
+        return [
+            all(re.fullmatch(r"([-\d.e+±*() ]|inf)*", row[column]) for row in self.rows)
+            for column in range(len(self.header))
+        ]
+
+
+class Displayed:
+    """A result that shows the same tables and sentences in a terminal and in Jupyter."""
+
+    def _report(self) -> list[TextTable | str]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return as_text(self._report())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._report())
 
 
 def as_text(parts: Sequence[TextTable | str]) -> str:
@@ -76,26 +113,24 @@ def as_html(parts: Sequence[TextTable | str]) -> str:
     """Tables and sentences for Jupyter."""
     inner = "".join(f"<p>{_html(part)}</p>" if isinstance(part, str) else part.html() for part in parts)
     # The classes keep MathJax off names that hold dollar signs.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{inner}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x: auto">{inner}</div>'
 
 
-def _padded(cells: Sequence[str]) -> list[str]:
-    half = WIDTH // 4 - 2
-    cells = ["".join(c if c.isprintable() else " " for c in cell) for cell in cells]
-    cells = [cell if len(cell) <= 2 * half + 1 else f"{cell[:half]}…{cell[-half:]}" for cell in cells]
+def _cut(name: str, length: int) -> str:
+    name = "".join(character if character.isprintable() else " " for character in name)
+    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - (length + 1) // 2 :]}"
+
+
+def _padded(cells: Sequence[str], numeric: bool) -> list[str]:
+    cells = shortened(cells, _CELL_WIDTH)
     width = max(map(len, cells))
-    numeric = all(re.fullmatch(r"([-\d.e+± ]|inf)*", cell) for cell in cells[1:])
     return [cell.rjust(width) if numeric else cell.ljust(width) for cell in cells]
+
+
+def _element(tag: str, text: str, style: str) -> str:
+    return f'<{tag} style="{style}">{_html(text)}</{tag}>'
 
 
 def _html(text: str) -> str:
     # JupyterLab finds mathematics within one text node, so a dollar sign gets a node of its own.
     return html.escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
-
-
-def _latex(cell: str) -> str:
-    number = r"-?\d+(\.\d+)?(e[-+]\d+)?"
-    if not re.fullmatch(f"{number}( ± {number})?", cell):
-        return cell.translate(_LATEX)
-    powers = re.sub(r"e([-+]\d+)", lambda match: rf" \times 10^{{{int(match[1])}}}", cell)
-    return "$" + powers.replace("±", r"\pm") + "$"

@@ -9,14 +9,14 @@ from scipy import stats
 from scipy.special import ndtri_exp
 
 from bmc_pymc.errors import UnreliableEstimateError
-from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+from bmc_pymc.results.tables import Displayed, TextTable, with_error
 
 _LEAST_SIGNIFICANCE = 3.0
 """The shared dimensionality must be so many of its errors above 0."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Tension:
+class Tension(Displayed):
     """The statistics of Handley & Lemos (2019). Errors are one standard deviation."""
 
     first: list[str]
@@ -86,7 +86,7 @@ class Tension:
         value, *others = (function(_log_p(*(centre + step))) for step in (0, *steps, *-steps))
         return value, math.sqrt(sum((other - value) ** 2 for other in others) / 6)
 
-    def _parts(self) -> list[TextTable | str]:
+    def _report(self) -> list[TextTable | str]:
         rows = [
             ["evidence ratio, ln R", with_error(self.log_ratio, self.log_ratio_error)],
             ["information, ln I", with_error(self.log_information, self.log_information_error)],
@@ -101,12 +101,6 @@ class Tension:
             notes.append(str(refusal))
         title = f"{' + '.join(self.first)} against {' + '.join(self.second)}"
         return [title, TextTable(["statistic", "value"], rows), *notes]
-
-    def __repr__(self) -> str:
-        return as_text(self._parts())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._parts())
 
 
 def _log_p(log_suspiciousness: float, dimensionality: float) -> float:

@@ -11,7 +11,7 @@ from scipy.special import logsumexp, softmax
 from bmc_pymc.arguments import check_choice, check_count, check_probability
 from bmc_pymc.results.comparison import Comparison
 from bmc_pymc.results.probabilities import ModelPriors, model_prior_series
-from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+from bmc_pymc.results.tables import ROWS_SHOWN, Displayed, TextTable, with_error
 
 _LEVELS = (0.16, 0.5, 0.84)
 _PARTITIONS_SHOWN = 10
@@ -27,7 +27,7 @@ class Integrals:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class TwoStep:
+class TwoStep(Displayed):
     """What `two_step` returns. Each table has a row for each partition and a column for each model."""
 
     log_z: pd.DataFrame
@@ -117,12 +117,6 @@ class TwoStep:
         """The same result with ``delta_log_z`` measured from another model."""
         return replace(self, reference=reference)
 
-    def __repr__(self) -> str:
-        return as_text(self._report())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._report())
-
     def _report(self) -> list[TextTable | str]:
         count, sizes = len(self.log_z), self.training.sum(axis=1)
         size = f"{sizes.min()}" if sizes.min() == sizes.max() else f"{sizes.min()} to {sizes.max()}"
@@ -130,7 +124,7 @@ class TwoStep:
             f"{count:,} partition{'s' * (count > 1)}, training on {size} of {self.training.shape[1]} rows. "
             f"ln B is against {self.reference}."
         )
-        if count <= _PARTITIONS_SHOWN:
+        if count <= _PARTITIONS_SHOWN and count * len(self.models) <= ROWS_SHOWN:
             rows = [
                 (
                     str(number),
@@ -143,6 +137,11 @@ class TwoStep:
             ]
             return [title, TextTable(["partition", "model", "ln B", "probability"], rows)]
         spread, errors = self.quantiles(), self.error.max()
+        shown = spread["probability"].loc[0.5].nlargest(ROWS_SHOWN).index
+        if len(shown) < len(self.models):
+            title += (
+                f" These are the {len(shown)} most probable of {len(self.models):,} models; see .quantiles()."
+            )
         header = [f"{kind} {level:.0%}" for kind in ("ln B", "Pr") for level in _LEVELS]
         cells = [
             [
@@ -152,6 +151,7 @@ class TwoStep:
                 f"{errors[name]:.2g}",
             ]
             for name in self.models
+            if name in shown
         ]
         return [
             f"{title} Percentages are quantiles over partitions.",

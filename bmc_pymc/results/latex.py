@@ -1,0 +1,69 @@
+"""Tables of text as LaTeX that needs no package."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from itertools import batched
+
+_LINES_ON_A_PAGE = 40
+_LONGEST_LINE = 24
+"""A column with a longer name wraps."""
+_HEADINGS = {"Δln Z": r"$\Delta\ln Z$", "Δχ²": r"$\Delta\chi^2$"}
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon "
+    "phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+_SYMBOLS = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)) | {
+    "±": "pm", "∞": "infty", "≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx",
+}  # fmt: skip
+_ESCAPES = (
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", '"': r"\texttt{\char34}", "`": r"\`{}", "−": "$-$"}
+    # After a line break, LaTeX would read these as its options.
+    | {"[": "{[}", "]": "{]}", "*": "{*}"}
+    | {character: f"$\\{command}$" for character, command in _SYMBOLS.items()}
+)
+
+
+def tabular(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[bool]) -> str:
+    """One environment, or as many as let a long table break across pages. The first column holds names."""
+    longest = max(len(row[0]) for row in rows)
+    wraps = longest > _LONGEST_LINE
+    height = 2 + longest // _LONGEST_LINE if wraps else 1
+    columns = ("p{12em}" if wraps else "l") + "".join("r" if each else "l" for each in numeric[1:])
+    head = " & ".join(_HEADINGS.get(cell) or _text(cell) for cell in header) + r" \\"
+    lines = [" & ".join([_name(name), *map(_cell, cells)]) + r" \\" for name, *cells in rows]
+    begin = rf"\begin{{tabular}}{{{columns}}}"
+    return "\n".join(
+        "\n".join([begin, r"\hline", head, r"\hline", *page, r"\hline", r"\end{tabular}", ""])
+        for page in batched(lines, max(_LINES_ON_A_PAGE // height, 1))
+    )
+
+
+def _name(name: str) -> str:
+    if len(name) <= _LONGEST_LINE:
+        return _text(name)
+    # Names such as desi_dr2+union3 have no spaces to break at.
+    pieces = re.findall(r"[^_+/]{1,20}[_+/]*|[_+/]+", name)
+    return r"\raggedright " + r"\allowbreak{}".join(map(_text, pieces))
+
+
+def _cell(cell: str) -> str:
+    number = r"-?(\d+(\.\d+)?(e[-+]\d+)?|inf)"
+    if not re.fullmatch(f"{number}( ± {number})?", cell):
+        return _text(cell)
+    powers = re.sub(r"e([-+]\d+)", lambda match: rf" \times 10^{{{int(match[1])}}}", cell)
+    return "$" + powers.replace("±", r"\pm").replace("inf", r"\infty") + "$"
+
+
+def _text(text: str) -> str:
+    # Two hyphens would become a dash.
+    return re.sub("-(?=-)", "-{}", "".join(map(_character, text)))
+
+
+def _character(character: str) -> str:
+    kind, plain = unicodedata.decomposition(character), unicodedata.normalize("NFKC", character)
+    if script := {"<sub>": "sub", "<super>": "super"}.get(kind.partition(" ")[0]):
+        return rf"\text{script}script{{{_text(plain)}}}"
+    return _ESCAPES.get(plain, character if character.isprintable() else " ")
