@@ -37,12 +37,11 @@ def save_figures(averaged: Average, models: Mapping[str, pm.Model], folder: Path
         drawings["bao_residuals"] = partial(plots.plot_bao_residuals, models[best], result.traces[best])
     for name, draw in drawings.items():
         # A figure that pyplot does not know of opens no window, and needs no closing.
-        ax = Figure(figsize=(style.COLUMN_WIDTH, 3.0), layout="constrained").add_subplot()
-        style.style_axes(ax)
-        # A second axis that a plot adds to the user's axes takes the default sizes.
-        with rc_context({"axes.labelsize": style.FONT_SIZE, "ytick.labelsize": style.FONT_SIZE - 1}):
-            draw(ax=ax)
+        figure = Figure()
+        draw(ax=style.column(figure, 3.0))
         if name in ("hubble_diagram", "bao_residuals"):
-            ax.figure.suptitle(f"model {best}", fontsize=style.FONT_SIZE)
-        ax.figure.savefig(folder / f"{name}.pdf")  # type: ignore[union-attr]
+            figure.suptitle(f"model {best}", fontsize=style.FONT_SIZE)
+        # Journals refuse matplotlib's default Type 3 fonts.
+        with rc_context({"pdf.fonttype": 42}):
+            figure.savefig(folder / f"{name}.pdf")
     return [f"{name}.pdf" for name in drawings]

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from scipy.integrate import trapezoid
 
@@ -18,18 +19,19 @@ from bmc_pymc.draws import Draws
 from bmc_pymc.errors import BMCError
 from bmc_pymc.plots import style
 from bmc_pymc.plots.contours import plot_contours
+from bmc_pymc.plots.text import Maths
 from bmc_pymc.results.averaging import Average
 
 _DRAWS = 400
 _MOST_VALUES = 10_000_000
 _BAND_DRAWS = 4000
-_BAO_STYLES = {
-    "DM_over_rd": ("D_M / r_d", "o", style.BLUE),
-    "DH_over_rd": ("D_H / r_d", "s", style.VERMILION),
-    "DV_over_rd": ("D_V / r_d", "^", style.GREEN),
-    "rd_over_DV": ("r_d / D_V", "v", style.PURPLE),
+_BAO_LABELS = {
+    "DM_over_rd": Maths(r"$D_\mathrm{M}/r_\mathrm{d}$"),
+    "DH_over_rd": Maths(r"$D_\mathrm{H}/r_\mathrm{d}$"),
+    "DV_over_rd": Maths(r"$D_\mathrm{V}/r_\mathrm{d}$"),
+    "rd_over_DV": Maths(r"$r_\mathrm{d}/D_\mathrm{V}$"),
 }
-_POINTS: Mapping[str, Any] = {"ms": 3, "lw": 0.7, "mew": 0, "ls": "none", "zorder": 3}
+_POINTS: Mapping[str, Any] = {"ms": 3.5, "lw": 0.8, "mew": 0, "zorder": 3}
 
 
 def plot_hubble_diagram(
@@ -46,18 +48,18 @@ def plot_hubble_diagram(
     predicted = _predicted(model, idata)
     ax = style.axes(ax, height=3.4)
     below = _split(ax)
-    entries = {}
+    entries, names = {}, style.short_names(sets)
     for number, (name, data) in enumerate(sets.items()):
-        colour, order = style.COLOURS[number % len(style.COLOURS)], np.argsort(data.z, kind="stable")
+        look, order = style.point(number) | dict(_POINTS), np.argsort(data.z, kind="stable")
         groups = np.array_split(order, bins if len(data) > 3 * bins else len(data))
         mean = predicted[name].mean(axis=0)
         z, level, residual, error, low, high = np.transpose(
             [_binned(data, rows, mean, predicted[name]) for rows in groups]
         )
-        text = style.shortened(name) + (f", {len(data):,} in {bins} bins" if len(groups) < len(data) else "")
-        entries[text] = ax.errorbar(z, level + residual, error, marker="o", color=colour, **_POINTS)
+        text = names[name] + (f", {len(data):,} in {bins} bins" if len(groups) < len(data) else "")
+        entries[text] = ax.errorbar(z, level + residual, error, **look)
         [line] = ax.plot(data.z[order], mean[order], color="black", lw=0.8)
-        below.errorbar(z, residual, error, marker="o", color=colour, **_POINTS)
+        below.errorbar(z, residual, error, **look)
         band = below.fill_between(z, low, high, color="0.75", lw=0)
     below.axhline(0, color="black", lw=0.8)
     ax.set_xscale("log")
@@ -79,8 +81,7 @@ def _split(ax: Axes) -> Axes:
         left, bottom, width, height = ax.get_position().bounds
         ax.set_position((left, bottom + 0.35 * height, width, 0.65 * height))
         below = ax.figure.add_axes((left, bottom, width, 0.32 * height), sharex=ax)
-    style.style_axes(below)
-    return below
+    return style.matched(below, ax)
 
 
 def _binned(data: Supernovae, rows: np.ndarray, mean: np.ndarray, predicted: np.ndarray) -> list[float]:
@@ -116,10 +117,10 @@ def plot_bao_residuals(model: pm.Model, idata: xr.DataTree, *, ax: Axes | None =
     ax = style.axes(ax)
     ax.axhline(0, color="black", lw=0.8)
     entries: dict[str, Any] = {}
-    for kind, (text, marker, colour) in _BAO_STYLES.items():
+    for number, (kind, text) in enumerate(_BAO_LABELS.items()):
         if (rows := kinds == kind).any():
             residual, error = 100 * (value / mean - 1)[rows], 100 * (sigma / mean)[rows]
-            entries[text] = ax.errorbar(z[rows], residual, error, marker=marker, color=colour, **_POINTS)
+            entries[text] = ax.errorbar(z[rows], residual, error, **style.point(number), **_POINTS)
     entries["model, 68%"] = ax.vlines(z, low, high, color="0.75", lw=4, zorder=1)
     style.label_axes(ax, x="redshift", y="data / model − 1 [%]")
     style.legend(ax, entries)
@@ -153,8 +154,8 @@ def plot_equation_of_state(
     z = np.linspace(0, check_positive("z_max", z_max), 100)
     ax, entries = _bands(averaged, z, _curves(averaged, models, "equation_of_state", z), probs, ax)
     entries["ΛCDM"] = ax.axhline(-1, color="black", lw=0.8, ls="--")
-    style.label_axes(ax, x="redshift", y="w(z)")
-    style.legend(ax, entries, columns=4)
+    style.label_axes(ax, x="redshift", y=Maths("$w(z)$"))
+    style.legend(ax, entries)
     return ax
 
 
@@ -176,8 +177,8 @@ def plot_hubble_parameter(
     )
     curves = _curves(averaged, models, "hubble_parameter" if absolute else "expansion_rate", z)
     ax, entries = _bands(averaged, z, {name: curve / (1 + z) for name, curve in curves.items()}, probs, ax)
-    style.label_axes(ax, x="redshift", y="H(z) / (1 + z) " + ("[km/s/Mpc]" if absolute else "[H₀]"))
-    style.legend(ax, entries, columns=3)
+    style.label_axes(ax, x="redshift", y=Maths(f"$H(z)/(1 + z)$ [{'km/s/Mpc' if absolute else '$H_0$'}]"))
+    style.legend(ax, entries)
     return ax
 
 
@@ -189,8 +190,16 @@ def plot_w0_wa(
     for line, position in (ax.axvline, -1), (ax.axhline, 0):
         line(position, color=style.GREY, lw=0.5, ls="--", zorder=1)
     ax.plot(-1, 0, "+", color="black", ms=7, mew=1, zorder=3)
-    ax.margins(0.08)
-    ax.annotate("ΛCDM", (-1, 0), (4, 4), textcoords="offset points", fontsize=style.FONT_SIZE - 1)
+    ax.margins(0.1)
+    ax.annotate(
+        "ΛCDM",
+        (-1, 0),
+        (4, 4),
+        textcoords="offset points",
+        size=style.small_size(ax),
+        usetex=False,
+        path_effects=[withStroke(linewidth=2, foreground="white")],
+    )
     return ax
 
 

@@ -8,6 +8,7 @@ from matplotlib.ticker import FuncFormatter
 
 from bmc_pymc.errors import BMCError
 from bmc_pymc.plots import style
+from bmc_pymc.plots.text import number
 from bmc_pymc.results.calibration import Calibration
 
 _LINEAR_REACH = 10.0
@@ -22,34 +23,30 @@ def plot_calibration(calibration: Calibration, *, ax: Axes | None = None) -> Axe
         raise BMCError(f"calibration is a {type(calibration).__name__}. Pass what bmc.calibrate returns.")
     ax = style.axes(ax)
     entries: dict[str, Any] = {}
-    for (truth, row), colour, dashes in zip(
-        calibration.table.iterrows(), style.COLOURS, ("-", "--"), strict=False
-    ):
+    names = style.short_names(calibration.models, 16)
+    for index, (truth, row) in enumerate(calibration.table.iterrows()):
         values = calibration.log_bayes_factors(truth)
         values = np.sort(values[np.isfinite(values)])
         shares = (np.arange(len(values), 0, -1) + row["failed"] / 2) / row["simulations"]
-        [entries[f"if {style.shortened(truth)} is true"]] = ax.step(
-            values, shares, color=colour, ls=dashes, lw=1.2
-        )
+        [entries[f"if {names[truth]} is true"]] = ax.step(values, shares, lw=1.2, **style.line(index))
         if row["probability"]:
             ax.errorbar(
                 calibration.observed,
                 row["probability"],
                 row["probability_error"],
-                fmt="o",
                 ms=3,
                 lw=1,
-                color=colour,
+                **style.point(index),
             )
     entries["observed"] = ax.axvline(calibration.observed, color="black", lw=0.8, zorder=1)
     if calibration.simulations["log_bayes_factor"].abs().max() > 3 * _LINEAR_REACH:
         ax.set_xscale("symlog", linthresh=_LINEAR_REACH, linscale=2)
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: style.number(value)))
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     ax.set_yscale("log")
     ax.set_ylim(0.7 / calibration.table["simulations"].max(), 1.3)
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: style.number(value)))
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     ax.tick_params(axis="y", which="minor", labelleft=False)
-    first, second = map(style.shortened, calibration.models)
-    style.label_axes(ax, x=f"ln B of {second} over {first}", y="probability of at least this")
-    style.legend(ax, entries, columns=3 if len(first + second) < 10 else 1)
+    first, second = names.values()
+    style.label_axes(ax, x=f"ln B of {second} over {first}", y="probability of at least this ln B")
+    style.legend(ax, entries)
     return ax

@@ -9,13 +9,13 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
-from scipy.interpolate import RegularGridInterpolator
 
 from bmc_pymc.arguments import check_probability
 from bmc_pymc.arrays.mixture import Component
-from bmc_pymc.arrays.smoothing import density_on_grid
+from bmc_pymc.arrays.smoothing import contour_map
 from bmc_pymc.errors import BMCError
 from bmc_pymc.plots import style
+from bmc_pymc.plots.text import number, probability, variable_label
 from bmc_pymc.results.averaging import Average, average
 from bmc_pymc.results.comparison import Comparison
 
@@ -49,18 +49,22 @@ def plot_contours(
     if not isinstance(result, Average):
         raise BMCError(f"result is a {type(result).__name__}. Pass a trace, or what bmc.average returns.")
     pieces = _pieces(result, x, y)
+    spread = pieces.pop((None, None), None)
+    contoured = spread is not None and len(spread[1]) >= 20 and np.ptp(spread[0], axis=0).all()
+    if spread is not None and not contoured and spread[1].sum() > 1 - probs[-1]:
+        raise BMCError(f"Too few draws vary in both {x!r} and {y!r} to give contours. Sample more.")
     ax = style.axes(ax, height=3.0)
     entries: dict[str, Any] = {}
-    if (spread := pieces.pop((None, None), None)) is not None and len(spread[1]) >= 20:
-        of = f" of the other {spread[1].sum():.3g}" if pieces else ""
+    if spread is not None and contoured:
+        of = f" of the other {probability(spread[1].sum())}" if pieces else ""
         entries |= {
             f"{100 * p:g}%{of}": patch for p, patch in zip(probs, _regions(ax, spread, probs), strict=True)
         }
     largest = sorted(pieces, key=lambda place: -pieces[place][1].sum())
-    for place, colour in zip(largest[:_MASSES_DRAWN], style.COLOURS[1:], strict=False):
-        where = ", ".join("·" if value is None else style.number(value) for value in place)
-        entries[f"P({where}) = {pieces[place][1].sum():.3g}"] = _mass(
-            ax, place, pieces[place], probs[-1], colour
+    for index, place in enumerate(largest[:_MASSES_DRAWN]):
+        where = ", ".join("any" if value is None else number(value) for value in place)
+        entries[f"P({where}) = {probability(pieces[place][1].sum())}"] = _mass(
+            ax, place, pieces[place], probs[-1], index + 1
         )
     if rest := largest[_MASSES_DRAWN:]:
         entries[f"{len(rest)} more: {sum(pieces[place][1].sum() for place in rest):.3g}"] = Patch(
@@ -68,8 +72,7 @@ def plot_contours(
         )
     style.legend(ax, entries)
     texts = [
-        style.variable_label(n, result.variable(n).layout.attrs, t)
-        for n, t in zip((x, y), labels, strict=True)
+        variable_label(n, result.variable(n).layout.attrs, t) for n, t in zip((x, y), labels, strict=True)
     ]
     style.label_axes(ax, x=texts[0], y=texts[1])
     return ax
@@ -78,9 +81,9 @@ def plot_contours(
 def _pieces(averaged: Average, x: str, y: str) -> dict[_Place, _Piece]:
     first, second = averaged.mixture(x), averaged.mixture(y)
     found: dict[_Place, list[_Piece]] = defaultdict(list)
-    for probability, *parts in zip(first.probabilities, first.components, second.components, strict=True):
+    for share, *parts in zip(first.probabilities, first.components, second.components, strict=True):
         points = np.column_stack(np.broadcast_arrays(*(part.values for part in parts))).astype(float)
-        weights = probability * max((part.weights for part in parts), key=len)
+        weights = share * max((part.weights for part in parts), key=len)
         (x_atoms, x_codes), (y_atoms, y_codes) = map(_numbered, parts)
         codes = np.broadcast_to(x_codes * len(y_atoms) + y_codes, weights.shape)
         for code in np.unique(codes[weights > 0]):
@@ -108,40 +111,23 @@ def _numbered(part: Component) -> tuple[list[float | None], np.ndarray]:
 
 def _regions(ax: Axes, piece: _Piece, probs: list[float]) -> list[Patch]:
     points, weights = piece
-    weights = weights / weights.sum()
-    if not np.ptp(points, axis=0).all():
-        raise BMCError("The draws do not vary along both axes, so they have no contours. Sample again.")
-    # A round kernel would fatten a thin diagonal, so that is sheared flat first, at the price of its edges.
-    covariance = np.cov(points.T, aweights=weights, ddof=0)
-    squared = covariance[0, 1] ** 2 / covariance[0, 0] / covariance[1, 1]
-    slope = covariance[0, 1] / covariance[0, 0] if 0.5 < squared < 1 - 1e-12 else 0.0
-    sheared = points - np.outer(points[:, 0], [0, slope])
-    grids, density = density_on_grid(sheared, weights, lower=sheared.min(axis=0), upper=sheared.max(axis=0))
-    # With levels from the density at the draws, each region holds its share whatever the smoothing.
-    # Draws between a bound and the first cell's centre are as dense as that cell, not off the map.
-    heights = RegularGridInterpolator(grids, density)(sheared.clip(*np.transpose(grids)[[0, -1]]))
-    levels = np.quantile(heights, 1 - np.array(probs), weights=weights, method="inverted_cdf")
-    levels = levels.clip(1e-6 * density.max())
-    # The axes should frame the regions, not the far draws.
-    shown = [np.flatnonzero(density.max(axis=axis) >= levels[-1] / 3) for axis in (1, 0)]
-    frame = tuple(slice(max(cells[0] - 1, 0), cells[-1] + 2) for cells in shown)
-    xs, ys, density = (table[frame] for table in (*np.meshgrid(*grids, indexing="ij"), density))
+    xs, ys, density, levels = contour_map(points, weights, probs)
     colours = [to_rgba(style.BLUE, alpha) for alpha in np.linspace(0.6, 0.25, len(probs))]
     for level, top, colour in zip(levels, [2 * density.max(), *levels], colours, strict=False):
         if level < top:
-            ax.contourf(xs, ys + slope * xs, density, [level, top], colors=[colour])
-    ax.contour(xs, ys + slope * xs, density, np.unique(levels), colors=style.BLUE, linewidths=0.6)
+            ax.contourf(xs, ys, density, [level, top], colors=[colour])
+    ax.contour(xs, ys, density, np.unique(levels), colors=style.BLUE, linewidths=0.6)
     ax.use_sticky_edges = False
     return [Patch(facecolor=colour) for colour in colours]
 
 
-def _mass(ax: Axes, place: _Place, piece: _Piece, prob: float, colour: str) -> Any:
+def _mass(ax: Axes, place: _Place, piece: _Piece, prob: float, index: int) -> Any:
     points, weights = piece
     if np.isinf(points).any():
         return Patch(color="none")
     if None not in place:
-        return ax.plot(*points[0], "D", ms=4, color=colour, mec="black", mew=0.5, zorder=4)[0]
+        return ax.plot(*points[0], ms=4, mec="black", mew=0.5, zorder=4, **style.point(index))[0]
     ends = np.quantile(
         points, [(1 - prob) / 2, (1 + prob) / 2], axis=0, weights=weights, method="inverted_cdf"
     )
-    return ax.plot(*ends.T, color=colour, lw=1.8, solid_capstyle="butt", zorder=3)[0]
+    return ax.plot(*ends.T, lw=1.8, solid_capstyle="butt", zorder=3, **style.line(index))[0]

@@ -1,23 +1,22 @@
 """Posteriors of one variable: model-averaged, or beside the prior at a null."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from scipy.integrate import cumulative_trapezoid
 
+from bmc_pymc.arrays.log_spline import Curve, Sample, summed_curve
 from bmc_pymc.arrays.mixture import Mixture
-from bmc_pymc.arrays.smoothing import density_on_grid
 from bmc_pymc.draws import Draws
 from bmc_pymc.errors import BMCError
 from bmc_pymc.plots import style
+from bmc_pymc.plots.text import number, probability, variable_label
 from bmc_pymc.results.averaging import Average
 from bmc_pymc.results.estimates import BayesFactor
 from bmc_pymc.results.tables import with_error
-
-type Curve = tuple[np.ndarray, np.ndarray]
 
 _MASSES_LABELLED = 5
 _CURVE_POINTS = 600
@@ -35,27 +34,27 @@ def plot_average(
     if not isinstance(averaged, Average):
         raise BMCError(f"averaged is a {type(averaged).__name__}. Pass what bmc.average returns.")
     mixture, attrs = averaged.mixture(name), averaged.variable(name).layout.attrs
-    own, ax = ax is None, style.axes(ax)
+    ax = style.axes(ax)
     branches = {"negative": -1, "positive": 1} if log_scale else {"density": 0}
     curves = {
         key: curve for key, sign in branches.items() if (curve := _mixed_curve(mixture, sign)) is not None
     }
     entries = {
-        key: ax.plot(*curve, dashes, color=style.BLUE)[0]
-        for (key, curve), dashes in zip(curves.items(), "-:", strict=False)
+        key: ax.plot(*curve, ":" if key == "positive" and len(curves) > 1 else "-", color=style.BLUE)[0]
+        for key, curve in curves.items()
     }
     _label(ax, name, attrs, label, log_scale)
     ax.set_ylim(0, ax.get_ylim()[1] * 1.05)
     ax.yaxis.set_visible(bool(curves))
     if masses := mixture.point_masses():
-        twin = ax.twinx()
-        if own:
-            style.style_axes(twin)
+        twin = style.matched(ax.twinx(), ax)
+        if not curves:
+            twin.yaxis.set(ticks_position="left", label_position="left")
         entries |= _draw_masses(
             twin, masses, log_scale, [end for grid, _ in curves.values() for end in grid[[0, -1]]]
         )
     if masses or log_scale:
-        style.legend(ax, entries, columns=3)
+        style.legend(ax, entries)
     return ax
 
 
@@ -70,7 +69,7 @@ def plot_savage_dickey(
 ) -> Axes:
     """The larger model's posterior, with the two densities at the null whose ratio is the Bayes factor.
 
-    ``prior`` is a frozen SciPy distribution; it is drawn too, and its support bounds the posterior's curve.
+    ``prior`` is a frozen SciPy distribution; it is drawn too.
     ``log_scale`` suits a log-uniform prior whose edge stands in for the null.
     """
     if not isinstance(bayes_factor, BayesFactor):
@@ -83,7 +82,7 @@ def plot_savage_dickey(
         )
     ((name, null),) = bayes_factor.null.items()
     draws = Draws(tree)
-    values, weights, bounds = _scalar_draws(draws, name, prior)
+    values, bounds = _scalar_draws(draws, name, prior)
     place, stretch = null, 1.0
     if log_scale:
         if not (values * np.sign(null) > 0).all():
@@ -94,15 +93,16 @@ def plot_savage_dickey(
         with np.errstate(divide="ignore"):
             values, bounds = np.log10(abs(values)), np.sort(np.log10((bounds * np.sign(null)).clip(0)))
 
+    sample = _sample(values, draws.weights > 0, draws.weights, draws.variance_of_sum)
     ax = style.axes(ax)
-    entries = {"posterior": ax.plot(*_curve(values, weights, *bounds), color=style.BLUE)[0]}
+    entries = {"posterior": ax.plot(*sample.curve, color=style.BLUE)[0]}
     ax.axvline(place, color=style.GREY, lw=0.6, zorder=1)
     at_null = {"posterior": bayes_factor.log_posterior_density, "prior": bayes_factor.log_prior_density}
     for (which, log_density), marker, colour in zip(at_null.items(), "os", style.COLOURS, strict=False):
         if math.isfinite(log_density):
             height = math.exp(log_density) * stretch
             (point,) = ax.plot(place, height, marker, ms=4, color=colour, clip_on=False, zorder=4)
-            entries[f"{which} at {style.number(null)}"] = point
+            entries[f"{which} at {number(null)}"] = point
     if prior is not None and log_scale and np.isfinite(bounds).all():
         ax.set_xlim(bounds + np.ptp(bounds) * np.array([-0.04, 0.04]))
     ax.set(xlim=ax.get_xlim(), ylim=(0, ax.get_ylim()[1] * 1.15))
@@ -115,49 +115,35 @@ def plot_savage_dickey(
         entries["prior"] = ax.plot(span, density, "--", color=style.VERMILION)[0]
     style.legend(ax, dict(sorted(entries.items())))
     result = f"ln B₀₁ = {with_error(bayes_factor.log_b01, bayes_factor.error)}".replace("-", "−")
-    ax.text(0.97, 0.97, result, transform=ax.transAxes, ha="right", va="top", size=style.FONT_SIZE - 1)
+    # The corner away from the null is free of its line.
+    corner, align = (0.03, "left") if place > np.mean(ax.get_xlim()) else (0.97, "right")
+    ax.text(corner, 0.97, result, transform=ax.transAxes, ha=align, va="top", size=style.small_size(ax))
     _label(ax, name, draws.posterior[draws.locate(name)[0]].attrs, label, log_scale)
     return ax
 
 
-def _curve(values: np.ndarray, weights: np.ndarray, lower: float = -np.inf, upper: float = np.inf) -> Curve:
-    """The extreme draws stand in for unknown bounds: an edge stays sharp, and a tail is unharmed."""
-    lower, upper = (
-        end if np.isfinite(end) else seen for end, seen in ((lower, values.min()), (upper, values.max()))
-    )
-    (grid,), density = density_on_grid(
-        values[:, None], weights, lower=np.array([lower]), upper=np.array([upper])
-    )
-    return grid, density
+def _sample(
+    values: np.ndarray, kept: np.ndarray, weights: np.ndarray, variance_of_sum: Callable[[np.ndarray], float]
+) -> Sample:
+    """``values`` are those of the ``kept`` draws. Ranks measure the autocorrelation, whatever the tails."""
+    shares, ranks = weights[kept] / weights[kept].sum(), np.argsort(np.argsort(values))
+    deviations, terms = ranks - shares @ ranks, np.zeros(len(kept))
+    terms[kept] = shares * deviations
+    size = min(shares @ deviations**2 / variance_of_sum(terms), 1 / (shares @ shares))
+    return Sample(values, weights[kept], size)
 
 
 def _mixed_curve(mixture: Mixture, sign: int) -> Curve | None:
-    """The sum of the models' curves, each with its own edges; given a ``sign``, against log10|x|."""
-    curves = []
-    for probability, part in zip(mixture.probabilities, mixture.components, strict=True):
-        keep = ~part.at_atoms & (part.weights > 0) & (sign * part.values > 0 if sign else True)
-        values = np.log10(np.abs(part.values[keep])) if sign else part.values[keep]
+    """The density outside the point masses; given a ``sign``, that of its values against log10|x|."""
+    parts = []
+    for share, part in zip(mixture.probabilities, mixture.components, strict=True):
+        weights = share * part.weights
+        kept = ~part.at_atoms & (weights > 0) & (sign * part.values > 0 if sign else True)
+        values = np.log10(np.abs(part.values[kept])) if sign else part.values[kept].astype(float)
         if len(values) >= 10 and np.ptp(values) > 0:
-            grid, density = _curve(values, part.weights[keep])
-            # A curve starts half a cell before its first point, so that models meet at a shared edge.
-            half = (grid[1] - grid[0]) / 2
-            curves.append(
-                (np.r_[grid[0] - half, grid, grid[-1] + half], probability * np.pad(density, 1, "edge"))
-            )
-    if not any(density.any() for _, density in curves):
-        return None
-    cumulatives = [(grid, cumulative_trapezoid(density, grid, initial=0)) for grid, density in curves]
-    ends = np.quantile(
-        np.concatenate([grid for grid, _ in cumulatives]),
-        [2e-4, 1 - 2e-4],
-        weights=np.concatenate([np.gradient(cumulative) for _, cumulative in cumulatives]),
-        method="inverted_cdf",
-    )
-    # Averages over cells, so that a model narrower than a cell keeps its area.
-    edges = np.linspace(ends[0], ends[1], _CURVE_POINTS)
-    mass = np.sum([np.interp(edges, *cumulative) for cumulative in cumulatives], axis=0)
-    # The models' edges differ a little, so the outermost cells are only partly filled.
-    return (edges[2:-1] + edges[1:-2]) / 2, (np.diff(mass) / np.diff(edges))[1:-1]
+            parts.append((weights[kept].sum(), (values, kept, weights, part.variance_of_sum)))
+    visible = 1e-5 * sum(area for area, _ in parts)
+    return summed_curve([_sample(*each) for area, each in parts if area >= visible]) if parts else None
 
 
 def _draw_masses(
@@ -181,30 +167,28 @@ def _draw_masses(
     for marker, which in (("<", places == -np.inf), ("o", np.isfinite(places)), (">", places == np.inf)):
         (line,) = ax.plot(drawn[which], heights[which], marker, ms=4, color=style.VERMILION)
         markers |= dict.fromkeys(values[which], line)
-    ax.set_ylim(0, 1.05)
+    # Many small masses would be lost at the foot of an axis that reaches 1.
+    ax.set_ylim(0, 1.05 if len(masses) <= _MASSES_LABELLED else 1.1 * heights.max())
     ax.set_ylabel("probability of point mass", color=style.VERMILION)
     ax.grid(False)
     named = [value for value in masses if len(masses) <= _MASSES_LABELLED or np.isinf(value)]
-    return {f"P({style.number(value)}) = {masses[value]:.3g}": markers[value] for value in named}
+    return {f"P({number(value)}) = {probability(masses[value])}": markers[value] for value in named}
 
 
 def _label(ax: Axes, name: str, attrs: dict[Any, Any], label: str | None, log_scale: bool) -> None:
-    if log_scale:
-        units = f" / ({attrs['units']})" if label is None and attrs.get("units") else ""
-        symbol = style.variable_label(name, attrs | {"units": ""}, label)
-        style.label_axes(ax, x=f"log₁₀ |{symbol}{units}|", y="probability per decade")
-    else:
-        style.label_axes(ax, x=style.variable_label(name, attrs, label), y="probability density")
+    text = variable_label(name, attrs, label, logarithm=log_scale)
+    unit = "decade" if log_scale else attrs.get("units") if label is None else None
+    style.label_axes(ax, x=text, y=f"probability per {unit}" if unit else "probability density")
 
 
-def _scalar_draws(draws: Draws, name: str, prior: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The draws that have weight, their weights, and the prior's bounds."""
+def _scalar_draws(draws: Draws, name: str, prior: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The draws that have weight, and the prior's bounds."""
     if prior is not None and not (hasattr(prior, "pdf") and hasattr(prior, "support")):
         raise BMCError(f"prior={prior!r}: give a frozen SciPy distribution, such as scipy.stats.norm(0, 1).")
-    values, weights = draws[name][draws.weights > 0], draws.weights[draws.weights > 0]
+    values = draws[name][draws.weights > 0].astype(float)
     if values.ndim != 1 or not np.isfinite(values).all() or values.min() == values.max():
         raise BMCError(f"tree: {name!r} is not a finite scalar that varies. Pass the larger model's trace.")
     bounds = np.array((-np.inf, np.inf) if prior is None else prior.support())
     if values.min() < bounds[0] or values.max() > bounds[1]:
         raise BMCError(f"prior covers {bounds}, but some draws of {name!r} lie outside. Pass its own prior.")
-    return values, weights, bounds
+    return values, bounds

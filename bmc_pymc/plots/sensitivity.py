@@ -11,12 +11,15 @@ from scipy.special import expit, logit
 from bmc_pymc.arguments import check_choice, check_probability
 from bmc_pymc.errors import BMCError
 from bmc_pymc.plots import style
+from bmc_pymc.plots.text import PLAIN, variable_label
+from bmc_pymc.results import tables
+from bmc_pymc.results.averaging import average
 from bmc_pymc.results.sensitivity import Sensitivity
 
 type Lines = dict[str, tuple[pd.Series, pd.Series]]
 
-_DASHES = ("-", "--", ":")
-_MOST_LINES = len(_DASHES) * len(style.COLOURS)
+_MOST_LINES = 18
+_MOST_LABELS = 25
 
 
 def plot_sensitivity(
@@ -38,7 +41,7 @@ def plot_sensitivity(
     if prior_probabilities is not None:
         if not isinstance(models, str):
             raise BMCError(f"models={models!r}: with prior_probabilities, name one model or group.")
-        label = f"Pr({style.shortened(models)} | data)"
+        label = f"Pr({style.short_names([models], 16)[models]} | data)"
         return _draw(result, _by_prior_probability(result, models, prior_probabilities), label, ax)
     if quantity == "delta_log_z" and len(result.models) == 1:
         quantity = "log_z"
@@ -46,10 +49,12 @@ def plot_sensitivity(
         chosen.remove(result.reference)
     values = getattr(result, quantity)
     errors = getattr(result, "error" if quantity == "delta_log_z" else f"{quantity}_error")
-    labels = {"delta_log_z": f"ln B against {style.shortened(result.reference)}", "log_z": "ln Z"}
-    return _draw(
-        result, {name: (values[name], errors[name]) for name in chosen}, labels.get(quantity, quantity), ax
+    names, reference = (
+        style.short_names(result.models),
+        style.short_names(result.models, 14)[result.reference],
     )
+    label = {"delta_log_z": f"ln B against {reference}", "log_z": "ln Z"}.get(quantity, quantity)
+    return _draw(result, {names[name]: (values[name], errors[name]) for name in chosen}, label, ax)
 
 
 def plot_sensitivity_limits(
@@ -60,7 +65,11 @@ def plot_sensitivity_limits(
     table = result.limits(name, prob, **options)
     ends = [end for end in ("upper", "lower") if end in table]
     lines = {f"{end}, {100 * prob:g}%": (table[end], table[f"{end}_error"]) for end in ends}
-    return _draw(result, lines, name, ax)
+    options.pop("side", None)
+    attrs = (
+        average(result.comparison(result.values[0]), var_names=name, **options).variable(name).layout.attrs
+    )
+    return _draw(result, lines, variable_label(name, attrs), ax)
 
 
 def _require_result(result: object) -> None:
@@ -80,26 +89,37 @@ def _by_prior_probability(result: Sensitivity, model: str, priors: float | Seque
 def _draw(result: Sensitivity, lines: Lines, label: str, ax: Axes | None) -> Axes:
     if not 0 < len(lines) <= _MOST_LINES:
         raise BMCError(f"There are {len(lines)} lines to draw. Choose from 1 to {_MOST_LINES}, with models=.")
-    ax, entries = style.axes(ax), {}
+    # The legend's rows must not take the room of the lines.
+    rows = len(lines) // max(48 // (max(map(len, lines)) + 6), 1)
+    ax, entries = style.axes(ax, height=2.4 + 0.13 * rows), {}
     numeric = pd.api.types.is_numeric_dtype(result.values)
     places = result.values.to_numpy(float) if numeric else np.arange(len(result.values), dtype=float)
     order = np.argsort(places)
     for number, (name, pair) in enumerate(lines.items()):
         # A limit may be infinite, which leaves a gap.
         y, error = (np.where(np.isfinite(each), each, np.nan)[order] for each in pair)
-        dash, colour = _DASHES[number // len(style.COLOURS)], style.COLOURS[number % len(style.COLOURS)]
         if numeric and len(places) > 1:
-            ax.fill_between(places[order], y - error, y + error, color=colour, alpha=0.3, lw=0)
-            [artist] = ax.plot(places[order], y, dash, color=colour, lw=1)
+            look = style.line(number)
+            ax.fill_between(places[order], y - error, y + error, color=look["color"], alpha=0.3, lw=0)
+            [entries[name]] = ax.plot(places[order], y, lw=1.2, **look)
         else:
-            marker = "os^"[number // len(style.COLOURS)]
-            artist = ax.errorbar(places, y, error, fmt=marker, ms=3, lw=1, color=colour).lines[0]
-        entries[style.shortened(name)] = artist
+            # Side by side, so that equal values do not hide each other.
+            shift = 0 if numeric else 0.6 * ((number + 0.5) / len(lines) - 0.5)
+            entries[name] = ax.errorbar(places + shift, y, error, ms=3, lw=1, **style.point(number)).lines[0]
     if not numeric:
-        names = [style.shortened(str(value)) for value in result.values]
-        ax.set_xticks(places, names, rotation=30, ha="right", **style.PLAIN)
+        names, step = style.short_names(map(str, result.values), 16), -(-len(places) // _MOST_LABELS)
+        labels = [names[str(value)] for value in result.values[::step]]
+        ax.set_xticks(
+            places[::step],
+            labels,
+            rotation=30 if len(places) < 10 else 90,
+            ha="right",
+            va="center",
+            rotation_mode="anchor",
+            **PLAIN,
+        )
     elif places.min() > 0 and places.max() >= 100 * places.min():
         ax.set_xscale("log")
-    style.legend(ax, entries, columns=4 if max(map(len, entries)) < 11 else 2)
-    style.label_axes(ax, x=str(result.values.name), y=label)
+    style.legend(ax, entries)
+    style.label_axes(ax, x=tables.shortened([str(result.values.name)], 45)[0], y=label)
     return ax

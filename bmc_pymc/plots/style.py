@@ -1,84 +1,109 @@
 """The look that all the plots share: one journal column wide, and safe for colour-blind readers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from bmc_pymc.errors import BMCError
+from bmc_pymc.plots.text import text_properties
+from bmc_pymc.results import tables
 
 COLUMN_WIDTH = 3.4
 """Inches."""
 FONT_SIZE = 8
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
-COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY)
-"""Okabe and Ito's palette."""
+COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, "black")
+"""Okabe and Ito's palette, less its yellow."""
+_DASHES = ("-", "--", ":", "-.")
+_MARKERS = "os^DvP"
 GREY = "#666666"
-PLAIN: Mapping[str, Any] = {"parse_math": False, "usetex": False}
-"""Text properties under which a name is drawn as it is spelt."""
 
 
 def axes(ax: Axes | None, *, height: float = 2.5) -> Axes:
     """The user's axes, or new ones in a figure ``height`` inches tall."""
     if ax is None:
-        ax = plt.figure(figsize=(COLUMN_WIDTH, height), dpi=150, layout="constrained").add_subplot()
-        style_axes(ax)
+        return column(plt.figure(dpi=150), height)
     if not isinstance(ax, Axes):
         raise BMCError(f"ax is a {type(ax).__name__}. Pass one matplotlib Axes, or None for a new figure.")
     return ax
 
 
-def style_axes(ax: Axes) -> None:
-    """Size the text of axes that we made for one column."""
-    ax.tick_params(labelsize=FONT_SIZE - 1)
-    ax.locator_params(nbins=5, steps=[1, 2, 5, 10])
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.label.set_fontsize(FONT_SIZE)
-        axis.get_offset_text().set_fontsize(FONT_SIZE - 1)
+def column(figure: Figure, height: float) -> Axes:
+    """Axes that fill an empty figure, which is made one column wide."""
+    figure.set_size_inches(COLUMN_WIDTH, height)
+    figure.set_layout_engine("constrained")
+    return _sized(figure.add_subplot(), FONT_SIZE, FONT_SIZE - 1)
+
+
+def matched(extra: Axes, ax: Axes) -> Axes:
+    """Second axes, with text as large as that of the first."""
+    return _sized(extra, ax.xaxis.label.get_fontsize(), small_size(ax))
+
+
+def small_size(ax: Axes) -> float:
+    """That of the tick labels, which legends and notes share."""
+    return float(ax.xaxis.get_major_ticks(1)[0].label1.get_fontsize())
+
+
+def line(number: int) -> dict[str, Any]:
+    """The look of one line among several, which differs from its neighbours' without its colour too."""
+    return {"color": COLOURS[number % len(COLOURS)], "ls": _DASHES[number % len(_DASHES)]}
+
+
+def point(number: int) -> dict[str, Any]:
+    """The same for markers."""
+    return {"color": COLOURS[number % len(COLOURS)], "marker": _MARKERS[number % len(_MARKERS)], "ls": "none"}
+
+
+def legend(ax: Axes, entries: Mapping[str, Any]) -> None:
+    """A legend above the axes, where it hides nothing, in as few rows as fit their width."""
+    # A power of ten that the ticks share stands above the left end of the axes.
+    ax.yaxis.get_majorticklabels()
+    room = ax.bbox.width * (0.8 if ax.yaxis.get_major_formatter().get_offset() else 1.05)
+    for columns in dict.fromkeys(-(-len(entries) // rows) for rows in range(1, len(entries) + 1)):
+        # Matplotlib would leave out a name that starts with an underscore, so the text is set afterwards.
+        box = ax.legend(
+            entries.values(),
+            [""] * len(entries),
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            borderaxespad=0.1,
+            ncols=columns,
+            columnspacing=1,
+            handlelength=2.2,
+            handletextpad=0.5,
+            labelspacing=0.3,
+            fontsize=small_size(ax),
+            frameon=False,
+        )
+        for text, entry in zip(box.get_texts(), entries, strict=True):
+            text.set(text=entry, **text_properties(entry))
+        if box.get_window_extent().width <= room:
+            break
 
 
 def label_axes(ax: Axes, *, x: str | None = None, y: str | None = None) -> None:
-    """Label the axes with plain text."""
+    """Label the axes, with plain text unless it is `Maths`."""
     if x is not None:
-        ax.set_xlabel(x, **PLAIN)
+        ax.set_xlabel(x, **text_properties(x))
     if y is not None:
-        ax.set_ylabel(y, **PLAIN)
+        ax.set_ylabel(y, **text_properties(y))
 
 
-def legend(ax: Axes, entries: Mapping[str, Any], *, columns: int = 2) -> None:
-    """A legend above the axes, where it hides nothing, from plain text to the artist that it describes."""
-    box = ax.legend(
-        entries.values(),
-        entries.keys(),
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        borderaxespad=0.1,
-        ncols=columns,
-        columnspacing=1,
-        handlelength=1.6,
-        handletextpad=0.5,
-        fontsize=FONT_SIZE - 1,
-        frameon=False,
-    )
-    for text in box.get_texts():
-        text.set(**PLAIN)
+def short_names(names: Iterable[str], length: int = 22) -> dict[str, str]:
+    """Each name, cut so that it leaves room for the plot and still differs from the others."""
+    names = list(names)
+    return dict(zip(names, tables.shortened(names, length), strict=True))
 
 
-def variable_label(name: str, attrs: Mapping[Any, Any], label: str | None = None) -> str:
-    """``label`` if it is given; otherwise the variable's "label" or name, with its "units"."""
-    if label is not None:
-        return str(label)
-    element = name[name.index("[") :] if name.endswith("]") and "[" in name else ""
-    text = f"{attrs['label']}{element}" if attrs.get("label") else name
-    return f"{text} [{attrs['units']}]" if attrs.get("units") else text
-
-
-def shortened(name: str, length: int = 22) -> str:
-    """A name cut in the middle, so that it leaves room for the plot."""
-    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
-
-
-def number(value: float) -> str:
-    """A value for a legend, with a true minus sign and infinity."""
-    return f"{value:g}".replace("inf", "∞").replace("-", "−")
+def _sized(ax: Axes, labels: float | str, ticks: float) -> Axes:
+    ax.tick_params(which="both", labelsize=ticks)
+    ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.label.set_fontsize(labels)
+        axis.get_offset_text().set_fontsize(ticks)
+    ax.ticklabel_format(scilimits=(-3, 5), useMathText=True)
+    return ax

@@ -1,9 +1,11 @@
 """The spread of a model's probability over partitions of the data."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from scipy.special import expit, logit
 
 from bmc_pymc.arguments import check_choice, check_probability
@@ -12,6 +14,7 @@ from bmc_pymc.plots import style
 from bmc_pymc.results.two_step import TwoStep
 
 _BINS = 25
+_CIRCLE: dict[str, Any] = {"marker": "o", "ls": "none", "ms": 3.5, "mew": 0.8}
 
 
 def plot_two_step(
@@ -47,18 +50,24 @@ def plot_two_step(
     priors = [check_probability("prior_probabilities", prior) for prior in np.atleast_1d(priors).tolist()]
     if not 0 < len(priors) <= len(style.COLOURS):
         raise BMCError(f"prior_probabilities={priors}: give 1 to {len(style.COLOURS)} of them.")
-    ax, entries = style.axes(ax), {}
+    ax = style.axes(ax)
+    entries: dict[str, Any] = {}
     for row, (prior, colour) in enumerate(zip(priors, style.COLOURS, strict=False)):
         probabilities = expit(_log_odds(result, result, model) + logit(prior))
         density, edges = np.histogram(probabilities, _BINS, (0, 1), density=True)
-        entries[f"prior {prior:g}"] = ax.stairs(density, edges, color=colour, lw=1)
+        entries[f"prior {prior:g}"] = ax.stairs(density, edges, lw=1.1, **style.line(row))
         _mark(ax, np.array([prior]), row, colour, "white")
         if marked is not None:
             _mark(ax, expit(_log_odds(marked, result, model) + logit(prior)), row, colour, colour)
+    entries["before the test"] = Line2D([], [], color="black", mfc="white", **_CIRCLE)
+    if marked is not None:
+        entries["marked partitions"] = Line2D([], [], color="black", **_CIRCLE)
     ax.set_xlim(-0.02, 1.02)
     ax.set_ylim(0, ax.get_ylim()[1] / (0.97 - 0.055 * len(priors)))
-    style.legend(ax, entries, columns=min(len(priors), 4))
-    style.label_axes(ax, x=f"Pr({style.shortened(model)} | test rows)", y="density over partitions")
+    style.legend(ax, entries)
+    style.label_axes(
+        ax, x=f"Pr({style.short_names(result.models)[model]} | test rows)", y="density over partitions"
+    )
     return ax
 
 
@@ -72,7 +81,7 @@ def _log_odds(result: TwoStep, weighed_as: TwoStep, model: str) -> np.ndarray:
 
 def _mark(ax: Axes, places: np.ndarray, row: int, colour: str, fill: str) -> None:
     heights = np.full(len(places), 0.95 - 0.055 * row)
-    ax.plot(places, heights, "o", ms=3.5, mew=0.8, color=colour, mfc=fill, transform=ax.get_xaxis_transform())
+    ax.plot(places, heights, color=colour, mfc=fill, transform=ax.get_xaxis_transform(), **_CIRCLE)
 
 
 def _plot_factors(result: TwoStep, model: str, marked: TwoStep | None, ax: Axes) -> Axes:
@@ -87,6 +96,7 @@ def _plot_factors(result: TwoStep, model: str, marked: TwoStep | None, ax: Axes)
             style.BLUE,
             style.BLUE,
         )
-    against = f"ln B, {style.shortened(model)} against {style.shortened(result.reference)}"
+    names = style.short_names(result.models, 16)
+    against = f"ln B, {names[model]} against {names[result.reference]}"
     style.label_axes(ax, x=against, y="density over partitions")
     return ax

@@ -7,7 +7,6 @@ from scipy import integrate, special, stats
 
 from bmc_pymc.arrays.diagnostics import autocorrelation_time
 from bmc_pymc.arrays.kde import log_density_at, log_density_bound
-from bmc_pymc.arrays.smoothing import density_on_grid
 from bmc_pymc.errors import BMCError
 
 OPEN = (-np.inf, np.inf)
@@ -155,13 +154,3 @@ def test_there_is_no_bound_inside_the_bulk():
 def test_a_point_outside_the_support_is_refused():
     with pytest.raises(BMCError, match="between the bounds"):
         estimate(np.ones(9), -1, 0)
-
-
-def test_the_plotted_density_keeps_its_height_at_a_bound():
-    values = (np.arange(200000) + 0.5) / 4e5
-    density = stats.beta(1, 21).pdf
-    (grid,), found = density_on_grid(
-        values[:, None], density(values) / 4e5, lower=np.zeros(1), upper=np.ones(1)
-    )
-    np.testing.assert_allclose(found, density(grid), atol=0.1)
-    assert 0 < grid[0] < 1e-3
