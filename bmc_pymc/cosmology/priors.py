@@ -9,6 +9,7 @@ from bmc_pymc.arguments import check_choice
 from bmc_pymc.cosmology.cuts import cut_to_matter_domination, one_sided
 from bmc_pymc.cosmology.dark_energy import DarkEnergy
 from bmc_pymc.cosmology.data import BAO, CMB, BAOTable, DataSet, ExpansionRate
+from bmc_pymc.cosmology.data.rough_universe import unit_fault
 from bmc_pymc.cosmology.distributions import Basic, Given, LogUniform, Marginal, Prior, Uniform, as_prior
 from bmc_pymc.cosmology.likelihoods import measured
 from bmc_pymc.errors import BMCError
@@ -110,6 +111,8 @@ def read_priors(priors: PriorChoice, common: Sequence[str], laws: Sequence[DarkE
         changes[name] = as_prior(name, prior)
         if name in common:
             _check_positive(name, changes[name])
+            if fault := unit_fault(name, changes[name].lower, changes[name].upper):
+                raise BMCError(f"The prior of {name} is {changes[name]!r}, {fault}")
     return Priors(str(preset), changes)
 
 

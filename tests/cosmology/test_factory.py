@@ -294,6 +294,7 @@ def test_predictions(space):
         ({"priors": {"sigma8": (0, 1)}}, "'sigma8'"),
         ({"priors": {"H0": (60, 80)}}, "not sampled"),
         ({"priors": {"Om0": (-1, 1)}}, "below 0"),
+        ({"priors": {"h_rd": (0.01, 0.1)}}, "in Mpc"),
         ({"priors": {"h_rd": pm.Normal.dist(-100, 1)}}, "below 0"),
         ({"priors": {"Ok0": pm.Normal.dist(0.5, 0.01)}}, "no mass below 0"),
         ({"priors": {"Ok0": pm.Flat.dist()}}, "cumulative"),
@@ -317,7 +318,7 @@ def test_refusals_of_data():
 
 def test_very_wide_priors_get_more_nodes():
     z = np.array([0.03, 0.1, 0.3, 0.6, 1, 2.3])
-    data = [cosmology.BAO(z=z, quantity="DM_over_rd", value=z, sigma=1), "sh0es"]
+    data = [cosmology.BAO(z=z, quantity="DM_over_rd", value=25 * z, sigma=1), "sh0es"]
     model = build_model(data, dark_energy="w0wa", priors={"w0": (-40, 2), "wa": (-60, 5)})
     draws = {"w0": [-30, 2], "wa": [0, -50], "Om0": 0.4, "H0": 100, "h_rd": 1}
     expected = cosmology.predict(model, draws, "transverse_distance", z)

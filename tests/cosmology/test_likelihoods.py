@@ -267,7 +267,8 @@ def test_no_history_or_no_distance_has_zero_likelihood():
 
 def test_measurements_of_derived_quantities():
     names = ["Om0", "Ode0", "h_rd", "r_drag", "omega_b", "w0"]
-    model = build_model(cosmology.Measurement(quantity=names, value=np.ones(6), sigma=1, name="mine"))
+    value = [0.3, 0.7, 100, 147, 0.022, -1]
+    model = build_model(cosmology.Measurement(quantity=names, value=value, sigma=1, name="mine"))
     universe = Background(H0=68, omega_bc=0.14, omega_b=0.022)
     Om0, Ode0, r_drag = evaluate(universe.Om0, universe.Ode0, universe.r_drag())
     found = cosmology.predict_data(model, {"H0": 68, "omega_bc": 0.14, "omega_b": 0.022})["mine"]

@@ -3,6 +3,7 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -158,7 +159,7 @@ def test_the_other_kinds():
     assert bao.select([1]).quantity == ("DH_over_rd",)
     assert Measurement(quantity="H0", value=72, sigma=8).name == "measured_H0"
     assert ExpansionRate(z=[0, 1], value=[70, 120], sigma=5).select([False, True]).value == [120]
-    table = {"z": 1, "quantity": "DV_over_rd", "axes": [[1, 2, 3, 4]], "log_likelihood": [-1, 0, 0, -1]}
+    table = {"z": 0.1, "quantity": "DV_over_rd", "axes": [[1, 2, 3, 4]], "log_likelihood": [-1, 0, 0, -1]}
     refusals = {
         "tabulated": lambda: BAOTable(**table).select([0]),
         "larger than the last": lambda: BAOTable(**table | {"axes": [[1, 3, 2, 4]]}),
@@ -170,3 +171,49 @@ def test_the_other_kinds():
     for message, build in refusals.items():
         with pytest.raises(BMCError, match=message):
             build()
+
+
+PAIR = {"z": 0.51, "quantity": ["DM_over_rd", "DH_over_rd"], "value": [13.6, 21.9]}
+SIGMA, CORRELATION = np.array([0.17, 0.43]), np.array([[1, -0.46], [-0.46, 1]])
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "message"),
+    [
+        (BAO, {"z": 0.5, "quantity": "DM_over_rd", "value": 1990, "sigma": 25}, "in Mpc"),
+        (BAO, {"z": 0.5, "quantity": "rd_over_DV", "value": 12.7, "sigma": 0.1}, "Check the label"),
+        (BAO, PAIR | {"sigma": SIGMA, "covariance": CORRELATION}, "correlation matrix"),
+        (BAO, PAIR | {"sigma": SIGMA, "covariance": CORRELATION * np.outer(SIGMA, SIGMA)}, "sigma² already"),
+        (
+            BAO,
+            PAIR | {"quantity": ["DV/rd", "DM/rd", "DH/rd"], "value": [12.7, 13.6, 21.9], "sigma": 0.2},
+            "count them twice",
+        ),
+        (
+            BAOTable,
+            {"z": 2.3, "quantity": "DM/rd", "axes": [[0.9, 1, 1.1, 1.2]], "log_likelihood": [-1, 0, -1, -4]},
+            "multiply an α",
+        ),
+        (ExpansionRate, {"z": [0.5, 1], "value": [1.3, 1.75], "sigma": 0.05}, "km/s/Mpc"),
+        (Measurement, {"quantity": "H0", "value": 0.73, "sigma": 0.01}, "km/s/Mpc"),
+        (Measurement, {"quantity": "omega_b", "value": 0.049, "sigma": 0.001}, "Ω_b h²"),
+        (
+            CMB,
+            {"quantity": ["R", "l_A"], "value": [301, 1.75], "sigma": 0.1, "convention": "wmap"},
+            "R is 301",
+        ),
+    ],
+)
+def test_slips_of_unit_and_of_meaning_are_refused(kind, arguments, message):
+    with pytest.raises(BMCError, match=message):
+        kind(**arguments)
+
+
+def test_a_column_of_correlations_is_not_lost():
+    frame = pd.DataFrame(PAIR | {"sigma": SIGMA, "r_MH": -0.46})
+    with pytest.raises(BMCError, match="'r_MH' may hold correlations"):
+        BAO.from_frame(frame)
+    covariance = CORRELATION * np.outer(SIGMA, SIGMA)
+    np.testing.assert_allclose(BAO.from_frame(frame, covariance=covariance).noise.dense(), covariance)
+    doubled = BAO.from_frame(frame, covariance=covariance, covariance_kind="systematic")
+    np.testing.assert_allclose(doubled.noise.dense(), covariance + np.diag(SIGMA**2))

@@ -14,6 +14,7 @@ from bmc_pymc.cosmology.data.checks import RowError, positive_vector, real_array
 from bmc_pymc.cosmology.data.columns import ColumnChoice
 from bmc_pymc.cosmology.data.distance_tables import QUANTITIES, bao_from_table, standard_quantity
 from bmc_pymc.cosmology.data.noise import Noise, make_noise
+from bmc_pymc.cosmology.data.rough_universe import check_acoustic_scales
 from bmc_pymc.errors import BMCError
 
 SOUND_HORIZONS = ("camb", "eisenstein_hu")
@@ -63,6 +64,8 @@ class BAO(GaussianData):
             sound_horizon=check_choice("sound_horizon", sound_horizon, SOUND_HORIZONS),
             noise=make_noise(size, sigma=sigma, covariance=covariance, low_rank=low_rank, noise=noise),
         )
+        check_acoustic_scales(self.z, self.quantity, self.value)
+        _refuse_derived_rows(self.z, self.quantity)
 
     @classmethod
     def from_frame(
@@ -145,6 +148,7 @@ class BAOTable(DataSet):
             log_likelihood=_table(log_likelihood, tuple(map(len, grid))),
             sound_horizon=check_choice("sound_horizon", sound_horizon, SOUND_HORIZONS),
         )
+        _check_peak(self)
 
     def __len__(self) -> int:
         return len(self.quantity)
@@ -170,6 +174,28 @@ def _quantities(spellings: tuple[str, ...]) -> tuple[str, ...]:
                 "(D_M = (1 + z) D_A, D_H = c/H) or drop the row; growth rates are not modelled.",
             )
     return tuple(str(names[spelling]) for spelling in spellings)
+
+
+def _refuse_derived_rows(z: np.ndarray, quantities: tuple[str, ...]) -> None:
+    """Papers list D_V beside the D_M and D_H that it was worked out from."""
+    rows = list(zip(z.tolist(), quantities, strict=True))
+    present = set(rows)
+    for row, (at, name) in enumerate(rows):
+        if "DV" in name and {(at, "DM_over_rd"), (at, "DH_over_rd")} <= present:
+            raise RowError.at(
+                row,
+                f"{name} follows from the D_M and D_H at the same z = {at:g}, so it would count them twice. "
+                "Drop the row or, if it is from another sample, give it as a set of its own.",
+            )
+
+
+def _check_peak(table: BAOTable) -> None:
+    top = np.unravel_index(table.log_likelihood.argmax(), table.log_likelihood.shape)
+    peak = np.array([axis[index] for axis, index in zip(table.axes, top, strict=True)])
+    try:
+        check_acoustic_scales(np.full(len(peak), table.z), table.quantity, peak)
+    except RowError as error:
+        raise BMCError(f"At the table's peak, {error.fault}") from None
 
 
 def _axis(argument: str, values: ArrayLike) -> np.ndarray:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bmc_pymc.cosmology.data.base import GaussianData
-from bmc_pymc.cosmology.data.checks import RowError, positive_vector, redshifts, vector
+from bmc_pymc.cosmology.data.checks import positive_vector, redshifts, vector
 from bmc_pymc.cosmology.data.columns import (
     ERROR_NAMES,
     REDSHIFT_NAMES,
@@ -24,10 +24,9 @@ from bmc_pymc.errors import BMCError
 QUANTITIES = ("DM_over_rd", "DH_over_rd", "DV_over_rd", "rd_over_DV")
 _VALUES = ("value", "valueatz", "mean", "measurement", "val")
 _QUANTITY = ("quantity", "observable", "type", "kind")
+_CORRELATIONS = ("r", "rho", "ρ", "corr", "correlation", "corrcoef", "rmh", "rhm", "rdmdh", "rhomh", "roff")
 _RATES = (*_VALUES, "h", "hz", "hubble", "hubbleparameter")
 BAO_NAMES = frozenset({*REDSHIFT_NAMES, *_VALUES, *_QUANTITY, *ERROR_NAMES})
-# Values further than this factor from a rough cosmology are in other units or under the wrong label.
-LARGEST_DEPARTURE = 4.0
 
 
 def standard_quantity(spelling: str) -> str | None:
@@ -54,6 +53,11 @@ def bao_from_table[T: GaussianData](
     z = finder.numbers_at(finder.need("z", REDSHIFT_NAMES))
     rows = kept_rows(z, z_min, z_max)
     labels = _labels(finder, quantity, rows)
+    if covariance is None and (unused := finder.unused(_CORRELATIONS)):
+        raise BMCError(
+            f"The column {finder.frame.columns[unused[0]]!r} may hold correlations, which are not read. "
+            "Give them in covariance=, as r σ₁ σ₂ for each pair of rows, or drop the column."
+        )
     value, noise = _values(finder, _VALUES, rows, covariance, covariance_kind, _too_loose)
     with among(rows):
         # D_M = (1 + z) D_A is linear, so the errors stay Gaussian.
@@ -61,7 +65,6 @@ def bao_from_table[T: GaussianData](
         scale = np.where(is_angular, 1 + redshifts("z", z[rows]), 1)
         labels = np.where(is_angular, "DM_over_rd", labels).tolist()
         value = positive_vector("value", value) * scale
-        _check_scale(z[rows], labels, value)
         data = make(z=z[rows], quantity=labels, value=value, **_scaled(noise, scale), **others)
     return cut_from(data, z, rows, finder, "value")
 
@@ -166,20 +169,3 @@ def _scaled(noise: dict[str, Any], scale: np.ndarray) -> dict[str, Any]:
         "sigma": None if sigma is None else sigma * scale,
         "covariance": None if covariance is None else covariance * np.outer(scale, scale),
     }
-
-
-def _check_scale(z: np.ndarray, labels: list[str], value: np.ndarray) -> None:
-    # Matter is 0.3 of the density, and the Hubble distance 30 sound horizons.
-    radial = 30 / np.sqrt(0.3 * (1 + z) ** 3 + 0.7)
-    transverse = 30 * z / (1 + 0.3 * z)
-    volume = np.cbrt(z * radial * transverse**2)
-    rough = dict(zip(QUANTITIES, (transverse, radial, volume, 1 / volume), strict=True))
-    names = {label: standard_quantity(label) for label in set(labels)}
-    for row, label in enumerate(labels):
-        name = names[label]
-        if name and not 1 / LARGEST_DEPARTURE < value[row] / rough[name][row] < LARGEST_DEPARTURE:
-            raise RowError.at(
-                row,
-                f"{label} is {value[row]:g}, where {rough[name][row]:.2g} is typical at z = {z[row]:g}. "
-                "Check the label; divide a value in Mpc by the survey's fiducial sound horizon.",
-            )

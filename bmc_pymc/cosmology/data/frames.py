@@ -14,12 +14,10 @@ from bmc_pymc.arguments import check_choice
 from bmc_pymc.cosmology.data.base import GaussianData, Origin
 from bmc_pymc.cosmology.data.checks import RowError, content_hash, real_array, require, vector
 from bmc_pymc.cosmology.data.columns import ColumnFinder
-from bmc_pymc.cosmology.data.noise import check_dense_size, inverse
+from bmc_pymc.cosmology.data.noise import ROUNDING, check_dense_size, inverse
 from bmc_pymc.errors import BMCError
 
 COVARIANCE_KINDS = ("total", "systematic", "inverse")
-# Tables print errors to two or three digits.
-ROUNDING = 0.03
 
 
 def square_matrix(covariance: ArrayLike | None, frame: pd.DataFrame) -> np.ndarray | None:
@@ -115,7 +113,10 @@ def errors(
     # The inverse of a part is not a part of the inverse, so the cut comes second.
     matrix = inverse(matrix) if kind == "inverse" else matrix
     matrix = matrix if len(rows) == len(matrix) else matrix[np.ix_(rows, rows)]
-    return {"sigma": sigma if kind == "systematic" else None, "covariance": matrix, "low_rank": modes}
+    if kind == "systematic" and sigma is not None:
+        matrix = matrix.astype(float)
+        matrix[np.diag_indices(len(rows))] += sigma**2
+    return {"covariance": matrix, "low_rank": modes}
 
 
 def cut_from[T: GaussianData](data: T, z: np.ndarray, rows: np.ndarray, finder: ColumnFinder, role: str) -> T:

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from bmc_pymc.arguments import check_choice
 from bmc_pymc.cosmology.data.base import GaussianData
-from bmc_pymc.cosmology.data.checks import positive_vector, redshifts, require, texts, vector
+from bmc_pymc.cosmology.data.checks import positive_vector, redshifts, texts, vector
 from bmc_pymc.cosmology.data.columns import ColumnChoice
 from bmc_pymc.cosmology.data.distance_tables import rates_from_table
 from bmc_pymc.cosmology.data.noise import Noise, make_noise
+from bmc_pymc.cosmology.data.rough_universe import check_parameters, check_rates
 from bmc_pymc.errors import BMCError
 
 CMB_QUANTITIES = ("l_A", "R", "z_star", "theta_star", "omega_b", "omega_bc")
@@ -52,6 +53,7 @@ class ExpansionRate(GaussianData):
             value=vector("value", value, size=len(z)),
             noise=make_noise(len(z), sigma=sigma, covariance=covariance, low_rank=low_rank, noise=noise),
         )
+        check_rates(self.z, self.value)
 
     @classmethod
     def from_frame(
@@ -124,6 +126,7 @@ class Measurement(GaussianData):
             value=value,
             noise=make_noise(len(value), sigma=sigma, covariance=covariance, noise=noise),
         )
+        check_parameters(self.quantity, self.value, self.sigma)
 
     def _content(self) -> tuple[object, ...]:
         return self.quantity, self.value, self.noise.digest
@@ -164,14 +167,13 @@ class CMB(GaussianData):
             check_choice("quantity", item, CMB_QUANTITIES)
         if len(set(quantities)) < len(quantities):
             raise BMCError(f"quantity={quantities!r} repeats a name. Give each value its own quantity.")
-        in_radians = (np.array(quantities) != "theta_star") | (value < 0.1)
-        require("theta_star", value, in_radians, "in radians (near 0.0104), not 100 θ*")
         self._set(
             quantity=quantities,
             value=value,
             convention=check_choice("convention", convention, CMB_CONVENTIONS),
             noise=make_noise(len(value), sigma=sigma, covariance=covariance, noise=noise),
         )
+        check_parameters(self.quantity, self.value, self.sigma)
 
     def _content(self) -> tuple[object, ...]:
         return self.quantity, self.value, self.convention, self.noise.digest

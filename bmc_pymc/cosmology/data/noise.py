@@ -27,6 +27,8 @@ MAX_LOW_RANK_ENTRIES = 100_000_000
 SYMMETRY_TOLERANCE = 1e-4
 # The share of a row's variance that must be its own. Below it, the inverse is rounding error.
 SMALLEST_PIVOT = 1e-12
+# Tables print errors to two or three digits.
+ROUNDING = 0.03
 BLOCK = 512
 
 
@@ -266,6 +268,7 @@ def _dense_noise(covariance: ArrayLike, sigma: np.ndarray, modes: np.ndarray | N
         )
     matrix = np.array(given, dtype=float, order="C")
     require("the diagonal of covariance", matrix.diagonal(), ~(matrix.diagonal() < 0), "at least 0")
+    _refuse_repeated_errors(matrix, sigma)
     matrix[np.diag_indices(size)] += sigma**2
     # Hashed before any BLAS call, whose last bits depend on the number of threads.
     digest = content_hash(matrix, modes)
@@ -276,6 +279,22 @@ def _dense_noise(covariance: ArrayLike, sigma: np.ndarray, modes: np.ndarray | N
     if np.count_nonzero(matrix) == size:
         return _diagonal_noise(np.sqrt(matrix.diagonal()))
     return _factorise(matrix, digest)
+
+
+def _refuse_repeated_errors(matrix: np.ndarray, sigma: np.ndarray) -> None:
+    """The two usual slips with sigma= beside covariance=. Equal or independent errors give no sign."""
+    if np.ptp(sigma) <= 4 * ROUNDING * sigma.max() or np.count_nonzero(matrix) <= len(matrix):
+        return
+    if np.allclose(np.sqrt(matrix.diagonal()), sigma, rtol=ROUNDING, atol=0):
+        raise BMCError(
+            "The diagonal of covariance is sigma² already, and the two are added. Leave out sigma= or, if "
+            "both apply, give their sum as covariance=."
+        )
+    if np.all(matrix.diagonal() == 1) and matrix.min() < 1:
+        raise BMCError(
+            "covariance looks like a correlation matrix, and would be added to sigma². Give "
+            "covariance=correlation * np.outer(sigma, sigma), or their sum if that is meant, and no sigma=."
+        )
 
 
 def _lower_blocks(size: int) -> Iterator[tuple[slice, slice]]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 FOLDER = Path(__file__).with_name("files")
-# Correlations are rounded to this step, which moves χ² by less than 0.002.
+# Correlations are rounded to this step, which moves χ² by less than 2e-5 for flat ΛCDM.
 CORRELATION_STEP = 2.0**-26
 
 

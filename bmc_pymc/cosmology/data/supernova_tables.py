@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bmc_pymc.cosmology.data.base import GaussianData
-from bmc_pymc.cosmology.data.checks import redshifts, require, vector
+from bmc_pymc.cosmology.data.checks import redshifts, vector
 from bmc_pymc.cosmology.data.columns import REDSHIFT_NAMES, ColumnChoice, ColumnFinder, error_names, to_number
 from bmc_pymc.cosmology.data.frames import (
     among,
@@ -21,6 +21,7 @@ from bmc_pymc.cosmology.data.frames import (
     plain_kind,
     square_matrix,
 )
+from bmc_pymc.cosmology.data.rough_universe import check_magnitudes, hubble_residual
 from bmc_pymc.errors import BMCError
 
 # Every compilation draws on the same nearby supernovae.
@@ -32,8 +33,6 @@ _MODULI = ("mu", "distancemodulus", "distmod", "modulus", "muobs", "mush0es")
 _MAGNITUDES = (*_MODULI, "magnitude", "mag", "m", "mb", "mbcorr", "mbeff", "mbeffective", "meff")
 _LABELS = ("name", "snname", "cid", "snid", "label", "labels", "id", "sn", "supernova", "object")
 NAMES = frozenset({*_Z, *_Z_HELIO, *_MAGNITUDES, *_LABELS}.union(*map(error_names, _MAGNITUDES)))
-# No cosmology and no outlier departs from a rough Hubble law by this many magnitudes; -99 and 0 do.
-LARGEST_RESIDUAL = 8.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +118,7 @@ def _is_union(finder: ColumnFinder) -> bool:
     if not usable.any() or not np.isnan(name).any():
         return False
     # 43.2 is μ of the Hubble distance. Columns in any other order would miss it by far.
-    departure = np.abs(_hubble_residual(z[usable], modulus[usable]) - 43.2)
+    departure = np.abs(hubble_residual(z[usable], modulus[usable]) - 43.2)
     return bool(np.median(departure) < 1 and np.median(sigma[usable]) < 1)
 
 
@@ -162,15 +161,6 @@ def _matrix_kind(release: Release, diagonal: np.ndarray, sigma: np.ndarray | Non
 def _measurements(finder: ColumnFinder, z: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
     z = redshifts("z", z[rows])
     magnitude = vector("magnitude", finder.numbers_at(finder.need("magnitude", _MAGNITUDES), rows))
-    residual = _hubble_residual(z, magnitude)
-    near = np.abs(residual - np.median(residual)) < LARGEST_RESIDUAL
-    require(
-        "magnitude", magnitude, near, f"within {LARGEST_RESIDUAL:g} mag of the others' Hubble law at its z"
-    )
+    check_magnitudes(z, magnitude)
     z_helio = finder.numbers("z_helio", rows)
     return {"z": z, "z_helio": z_helio, "magnitude": magnitude, "labels": finder.texts("labels", rows)}
-
-
-def _hubble_residual(z: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
-    """From an empty universe, less the offset."""
-    return magnitude - 5 * np.log10(z * (1 + z / 2))

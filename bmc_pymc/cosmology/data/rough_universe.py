@@ -1,0 +1,79 @@
+"""Catch numbers in the wrong units, or under the wrong label, against a rough universe like ours."""
+
+import numpy as np
+
+from bmc_pymc.cosmology.data.checks import RowError, require
+from bmc_pymc.errors import BMCError
+
+TYPICAL = {
+    "H0": (70.0, "in km/s/Mpc"),
+    "omega_b": (0.022, "as Ω_b h²"),
+    "omega_bc": (0.14, "as (Ω_b + Ω_c) h²"),
+    "h_rd": (100.0, "in Mpc"),
+    "r_drag": (147.0, "in Mpc"),
+    "l_A": (301.0, "as π/θ*"),
+    "R": (1.75, "as √Ω_m H0 D_M/c"),
+    "z_star": (1090.0, "as a redshift"),
+    "theta_star": (0.0104, "in radians, not as 100 θ*"),
+}
+PARAMETER_DEPARTURE = 2.0
+"""A density that lacks its h² is 2.2 times too large."""
+DISTANCE_DEPARTURE = 4.0
+LARGEST_RESIDUAL = 8.0
+"""No cosmology and no outlier departs from a rough Hubble law by this many magnitudes; -99 and 0 do."""
+
+
+def unit_fault(name: str, low: float, high: float) -> str | None:
+    """What is amiss with a range of a named quantity that comes nowhere near its usual value."""
+    if name not in TYPICAL:
+        return None
+    typical, unit = TYPICAL[name]
+    near = high > typical / PARAMETER_DEPARTURE and low < typical * PARAMETER_DEPARTURE
+    return None if near else f"where {typical:g} is typical. Give {name} {unit}."
+
+
+def check_parameters(names: tuple[str, ...], value: np.ndarray, sigma: np.ndarray) -> None:
+    """Refuse a measured parameter that is in other units."""
+    for row, name in enumerate(names):
+        if fault := unit_fault(name, value[row] - sigma[row], value[row] + sigma[row]):
+            raise RowError.at(row, f"{name} is {value[row]:g}, {fault}")
+
+
+def check_acoustic_scales(z: np.ndarray, quantities: tuple[str, ...], value: np.ndarray) -> None:
+    """Refuse a BAO distance that is not in sound horizons."""
+    # The Hubble distance is 30 sound horizons.
+    radial, transverse = 30 / _expansion_rate(z), 30 * z / (1 + 0.3 * z)
+    volume = np.cbrt(z * radial * transverse**2)
+    rough = {"DM_over_rd": transverse, "DH_over_rd": radial, "DV_over_rd": volume, "rd_over_DV": 1 / volume}
+    for row, name in enumerate(quantities):
+        if not 1 / DISTANCE_DEPARTURE < value[row] / rough[name][row] < DISTANCE_DEPARTURE:
+            raise RowError.at(
+                row,
+                f"{name} is {value[row]:g}, where {rough[name][row]:.2g} is typical at z = {z[row]:g}. Check "
+                "the label. Divide a value in Mpc by the survey's fiducial sound horizon, and multiply an α "
+                "by its fiducial distance ratio.",
+            )
+
+
+def check_rates(z: np.ndarray, value: np.ndarray) -> None:
+    """Refuse an H(z) in other units. Single rows may scatter far."""
+    H0 = float(np.median(value / _expansion_rate(z)))
+    if not 1 / DISTANCE_DEPARTURE < H0 / TYPICAL["H0"][0] < DISTANCE_DEPARTURE:
+        raise BMCError(f"value would suit H0 = {H0:.3g}. Give H(z) in km/s/Mpc, not H/H0 or 1/Gyr.")
+
+
+def check_magnitudes(z: np.ndarray, magnitude: np.ndarray) -> None:
+    """Refuse distances in place of magnitudes, and marks for missing values."""
+    residual = hubble_residual(z, magnitude)
+    near = np.abs(residual - np.median(residual)) < LARGEST_RESIDUAL
+    need = f"within {LARGEST_RESIDUAL:g} mag of the others' Hubble law at its z"
+    require("magnitude", magnitude, near, need)
+
+
+def hubble_residual(z: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
+    """From an empty universe, less the offset."""
+    return magnitude - 5 * np.log10(z * (1 + z / 2))
+
+
+def _expansion_rate(z: np.ndarray) -> np.ndarray:
+    return np.sqrt(0.3 * (1 + z) ** 3 + 0.7)
