@@ -9,12 +9,15 @@ import xarray as xr
 
 from bmc_pymc.draws import WEIGHT, Draws
 from bmc_pymc.errors import BMCError
-from bmc_pymc.inference.chain_record import LABEL, LOG_KERNEL, LOG_LIKELIHOOD, LOG_POSTERIOR
+from bmc_pymc.inference.chain_record import LABEL, LOG_KERNEL, LOG_LIKELIHOOD, LOG_POSTERIOR, Priors
 from bmc_pymc.inference.stated_priors import scalar_names, stated_priors
 
 
-def to_getdist(tree: xr.DataTree) -> Any:
-    """A ``getdist.MCSamples`` with the draws, weights, labels and prior ranges of any posterior.
+def to_getdist(tree: xr.DataTree, *, priors: Priors | None = None) -> Any:
+    """A ``getdist.MCSamples`` with the draws, weights and labels of any posterior.
+
+    GetDist needs to know where a prior cuts the posterior off. A chain's files say so; for other draws, give
+    those ranges as ``priors={name: (low, high)}``.
 
     An array gives one parameter for each element, such as ``b[2]``. GetDist allows no spaces, ``*`` or
     ``?`` in a name, so each becomes ``_``. Variables that are not finite numbers throughout are left out.
@@ -22,8 +25,8 @@ def to_getdist(tree: xr.DataTree) -> Any:
     try:
         from getdist import MCSamples
     except ImportError as error:
-        raise BMCError('to_getdist needs GetDist. Install it with: pip install ".[getdist]"') from error
-    stated = stated_priors(tree)
+        raise BMCError("to_getdist needs GetDist. Install it with: pip install getdist") from error
+    stated = stated_priors(tree, priors)
     draws = stated.draws
     columns = {name: draws[name] for variable in draws.names for name in scalar_names(draws, variable)}
     columns = {

@@ -143,6 +143,8 @@ def test_arrays_are_exported_by_element(monkeypatch):
     samples = to_getdist(tree)
     assert samples.getParamNames().list() == ["b[0]", "b[1]"]
     np.testing.assert_allclose(samples.getMeans(), values.mean(axis=(0, 1)))
+    assert samples.getLower("b[0]") is None
+    assert to_getdist(tree, priors={"b": (-9, 20)}).getLower("b[0]") == -9
     monkeypatch.setitem(sys.modules, "getdist", None)
     with pytest.raises(BMCError, match=r"pip install .*getdist"):
         to_getdist(tree)
