@@ -1,6 +1,7 @@
 """Checks on the arguments that many public functions share."""
 
 import math
+import reprlib
 from collections.abc import Collection
 from numbers import Integral, Real
 
@@ -9,6 +10,19 @@ import numpy as np
 from bmc_pymc.errors import BMCError
 
 type RandomSeed = int | np.random.Generator | np.random.SeedSequence | None
+
+
+class _Brief(reprlib.Repr):
+    def repr_instance(self, x: object, level: int) -> str:
+        text = repr(x)
+        return (
+            f"<{type(x).__name__}>" if "\n" in text or " at 0x" in text else super().repr_instance(x, level)
+        )
+
+
+def brief(value: object) -> str:
+    """An argument as a refusal shows it: on one short line, with a model or a trace named by its type."""
+    return _Brief(maxstring=80, maxother=60).repr(value)
 
 
 def seed_sequence(random_seed: RandomSeed) -> np.random.SeedSequence:
@@ -25,24 +39,26 @@ def seed_sequence(random_seed: RandomSeed) -> np.random.SeedSequence:
 def check_count(argument: str, value: object, *, minimum: int = 1, maximum: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not minimum <= int(value) <= maximum:
         limits = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum:,}"
-        raise BMCError(f"{argument}={value!r}: give a whole number {limits}.")
+        raise BMCError(f"{argument}={brief(value)}: give a whole number {limits}.")
     return int(value)
 
 
 def check_positive(argument: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise BMCError(f"{argument}={value!r}: give a finite number above 0.")
+        raise BMCError(f"{argument}={brief(value)}: give a finite number above 0.")
     return float(value)
 
 
 def check_probability(argument: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise BMCError(f"{argument}={value!r}: give a probability between 0 and 1, such as 0.95 for 95%.")
+        raise BMCError(
+            f"{argument}={brief(value)}: give a probability between 0 and 1, such as 0.95 for 95%."
+        )
     return float(value)
 
 
 def check_choice[T](argument: str, value: T, choices: Collection[T]) -> T:
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         listed = ", ".join(map(repr, list(choices)[:30])) + (", ..." if len(choices) > 30 else "")
-        raise BMCError(f"{argument}={value!r} is unknown. Choose from {listed}.")
+        raise BMCError(f"{argument}={brief(value)} is unknown. Choose from {listed}.")
     return value

@@ -1,11 +1,14 @@
 """One view of a DataTree's posterior, whether it came from PyMC or from a weighted chain file."""
 
 import re
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from pandas.errors import InvalidIndexError
 
@@ -16,12 +19,69 @@ WEIGHT = "weight"
 """The variable of ``sample_stats`` that holds the draws' weights, if they have any."""
 INDEPENDENT = "independent_draws"
 """The attribute of ``posterior`` that is 1 if the rows are not a Markov chain, as in a nested run."""
+_LONGEST_SERIES = 10_000
+"""This many points of each chain give the variance of a sum to a few per cent, so more only cost time."""
+
+type Axes = Mapping[Hashable, np.ndarray]
+"""The coordinates along each dimension of a variable, other than chain and draw."""
 
 
 def split_element(name: str) -> tuple[str, tuple[str, ...]]:
     """``"b[2, x]"`` gives ``("b", ("2", "x"))``."""
     match = re.fullmatch(r"(.+?)\[(.+)\]", name)
     return (match[1], tuple(part.strip() for part in match[2].split(","))) if match else (name, ())
+
+
+def element_names(variable: str, axes: Axes) -> list[str]:
+    """A name such as ``"b[x]"`` for each element, in C order."""
+    labels = product(*map(_labels, axes.values()))
+    return [f"{variable}[{', '.join(each)}]" for each in labels] if axes else [variable]
+
+
+def element_index(name: str, variable: str, axes: Axes) -> tuple[int, ...]:
+    """Where ``"b[2]"`` or ``"b[label]"`` lies in ``"b"``."""
+    if name == variable:
+        return ()
+    # With one dimension, a comma is part of the label.
+    labels = [name[len(variable) + 1 : -1].strip()] if len(axes) == 1 else split_element(name)[1]
+    if len(labels) != len(axes):
+        raise BMCError(f"{name!r}: {variable!r} has {len(axes)} dimensions, so give that many indices.")
+    return tuple(
+        _position(name, label, dim, _labels(axes[dim])) for label, dim in zip(labels, axes, strict=True)
+    )
+
+
+def _labels(axis: np.ndarray) -> list[str]:
+    """Coordinates that repeat cannot tell the elements apart, so positions stand in for them."""
+    labels = list(map(str, axis))
+    return labels if len(set(labels)) == len(labels) else list(map(str, range(len(labels))))
+
+
+def _position(name: str, label: str, dim: Hashable, known: list[str]) -> int:
+    for spelling in label, label.strip("'\""):
+        if spelling in known:
+            return known.index(spelling)
+    numbers = {str(number): number for number in range(-len(known), len(known) + 1)}
+    # Among labels such as 1, 2, 3, "b[0]" by position and "b[1]" by label would be one element.
+    confusable = any(numbers.get(each, place) != place for place, each in enumerate(known))
+    if not confusable and numbers.get(label, len(known)) < len(known):
+        return numbers[label] % len(known)
+    listed = ", ".join(known if len(known) <= 20 else [*known[:19], "...", known[-1]])
+    raise BMCError(f"{name!r}: {label!r} is not along {dim!r}. Choose from its labels, {listed}.")
+
+
+def by_element(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A value that has labels of its own is matched by them: ``{"b": {"x": 0}}`` gives ``{"b[x]": 0}``."""
+    spread = {}
+    for name, given in values.items():
+        value = given.to_series() if isinstance(given, xr.DataArray) and given.indexes else given
+        numbered = isinstance(value, pd.Series) and value.index.equals(pd.RangeIndex(len(value)))
+        if numbered or not isinstance(value, pd.Series | Mapping):
+            spread[name] = given
+            continue
+        for label, each in value.items():
+            spread[f"{name}[{', '.join(map(str, label if isinstance(label, tuple) else [label]))}]"] = each
+    return spread
 
 
 def element(draws: np.ndarray, index: tuple[int, ...]) -> np.ndarray:
@@ -37,13 +97,22 @@ class Draws:
     tree: xr.DataTree
 
     def __post_init__(self) -> None:
-        if not isinstance(self.tree, xr.DataTree) or "posterior" not in self.tree.children:
+        if not isinstance(self.tree, xr.DataTree):
             raise BMCError(
-                f"Expected a DataTree with a posterior group, not {type(self.tree).__name__}. Pass what "
-                "pm.sample, bmc.read_chain or az.from_dict({'posterior': ...}) returns."
+                f"Expected a DataTree with a posterior group, not {type(self.tree).__name__}. Pass the whole "
+                "of what pm.sample, bmc.read_chain or az.from_dict({'posterior': ...}) returns. A model goes "
+                "in model=, and a comparison keeps its trees in .traces."
+            )
+        if "posterior" not in self.tree.children:
+            raise BMCError(
+                f"Expected a DataTree with a posterior group, and this one has {list(self.tree.children)}. "
+                "Pass the whole of what pm.sample returns, not idata.posterior or prior draws."
             )
         if not {"chain", "draw"} <= set(self.posterior.dims) or self.size == 0:
-            raise BMCError("The posterior holds no draws along the dimensions 'chain' and 'draw'.")
+            raise BMCError(
+                "The posterior holds no draws along the dimensions 'chain' and 'draw'. Keep both when you "
+                "select, as idata.sel(chain=[0]) does."
+            )
 
     @cached_property
     def posterior(self) -> xr.Dataset:
@@ -95,47 +164,51 @@ class Draws:
         wanted = {dim: self.posterior[dim].values for dim in ("chain", "draw")}
         try:
             moved = {dim: at for dim, at in wanted.items() if not np.array_equal(at, statistic[dim])}
-            return self._flatten(statistic.sel(moved))
+            return self._flatten(statistic.sel(moved).variable)
         except (KeyError, IndexError, InvalidIndexError):
             return None
 
+    def axes(self, variable: str) -> Axes:
+        """The coordinates of a variable's elements."""
+        known = self.posterior.variables
+        return {
+            dim: known[dim].values if dim in known else np.arange(size)
+            for dim, size in known[variable].sizes.items()
+            if dim not in ("chain", "draw")
+        }
+
     def locate(self, name: str) -> tuple[str, tuple[int, ...]]:
-        """The variable and index of ``"b"``, ``"b[2]"`` or ``"b[label]"``. Labels come before positions."""
-        variable, labels = (name, ()) if name in self.posterior.data_vars else split_element(str(name))
+        """The variable and index of ``"b"``, ``"b[2]"`` or ``"b[label]"``."""
+        variable = name if name in self.posterior.data_vars else split_element(str(name))[0]
         if variable not in self.posterior.data_vars:
             raise BMCError(
                 f"The posterior has no variable {variable!r}. It has {', '.join(self.names[:40])}."
             )
-        dims = [dim for dim in self.posterior[variable].dims if dim not in ("chain", "draw")]
-        if labels and len(labels) != len(dims):
-            raise BMCError(f"{name!r}: {variable!r} has {len(dims)} dimensions, so give that many indices.")
-        index = []
-        for dim, label in zip(dims, labels, strict=False):
-            known = [str(value) for value in self.posterior[dim].values]
-            if label not in known and not (label.isdecimal() and int(label) < len(known)):
-                raise BMCError(
-                    f"{name!r}: {label!r} is not along {dim!r}, which has {', '.join(known[:20])}."
-                )
-            index.append(known.index(label) if label in known else int(label))
-        return variable, tuple(index)
+        return variable, element_index(str(name), variable, self.axes(variable))
 
     def __getitem__(self, name: str) -> np.ndarray:
         """The draws of a variable or of one element, along the first axis."""
         variable, index = self.locate(name)
-        return element(self._flatten(self.posterior[variable]), index)
+        return element(self._flatten(self.posterior.variables[variable]), index)
 
     def variance_of_sum(self, terms: np.ndarray) -> float:
         """Monte Carlo variance of ``terms.sum()``, for weighted, centred terms, one for each draw."""
-        time = 1.0 if self.independent else autocorrelation_time(terms, self.chains)
-        # Each fall in a nested run's volume is random, and its error rescales the weights of all later rows.
-        drift = self.shrinkage**2 * np.square(np.cumsum(terms)).sum() if self.shrinkage else 0.0
-        return float(terms @ terms * time + drift)
+        if self.independent:
+            # Each fall in a nested run's volume is random, and its error rescales all later rows' weights.
+            drift = self.shrinkage**2 * np.square(np.cumsum(terms)).sum() if self.shrinkage else 0.0
+            return float(terms @ terms + drift)
+        length = len(terms) // self.chains
+        if (block := length // _LONGEST_SERIES) > 1:
+            # Adding up neighbours leaves the sum as it is.
+            chains = terms[: self.chains * length].reshape(self.chains, length)
+            terms = np.add.reduceat(chains, np.arange(0, length, block), axis=1).ravel()
+        return float(terms @ terms * autocorrelation_time(terms, self.chains))
 
     def mean(self, values: np.ndarray) -> tuple[float, float]:
         """The posterior mean of one number for each draw, and its Monte Carlo error."""
         mean = float(self.weights @ values)
         return mean, self.variance_of_sum(self.weights * (values - mean)) ** 0.5
 
-    def _flatten(self, array: xr.DataArray) -> np.ndarray:
+    def _flatten(self, array: xr.Variable) -> np.ndarray:
         values = array.transpose("chain", "draw", ...).values
         return values.reshape(self.size, *values.shape[2:])

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -30,12 +30,23 @@ class Component:
         return cls(np.array([value], float), np.ones(1), lambda terms: 0.0)
 
     @cached_property
+    def ordered(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values in rising order, and their weights."""
+        if (self.weights == self.weights[0]).all():
+            return np.sort(self.values), self.weights
+        order = np.argsort(self.values)
+        return self.values[order], self.weights[order]
+
+    @cached_property
     def at_atoms(self) -> np.ndarray:
         """Which draws sit on a point mass: infinity, or a value that the chain keeps coming back to."""
         values = self.values
         if values.dtype.kind in "biu" or len(values) == 1:
             return np.ones(len(values), bool)
-        distinct, counts = np.unique(values, return_counts=True)
+        ordered = self.ordered[0]
+        if not (ordered[1:] == ordered[:-1]).any():
+            return np.isinf(values)
+        distinct, counts = np.unique(ordered, return_counts=True)
         neighbours = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
         few = 50 * len(distinct) <= len(values) and len(distinct) <= 50
         # A chain that sticks leaves one run of equal values; only a point mass is reached twice.
@@ -53,6 +64,7 @@ class Mixture:
     components: Sequence[Component]
     probabilities: np.ndarray
     error_of: Callable[[np.ndarray], float]
+    _shares: dict[tuple[float, bool], tuple[np.ndarray, float]] = field(default_factory=dict)
 
     def point_masses(self) -> dict[float, float]:
         """The probability of each value that has one, in rising order."""
@@ -69,8 +81,7 @@ class Mixture:
         resolution = self._resolution
         # A chain so slow that a thousand draws are worth fewer than five would have failed its checks.
         if _TAIL_DRAWS * resolution <= tail < 1000 * resolution:
-            beyond = (lambda x: x < value) if level < 0.5 else (lambda x: x > value)
-            resolution = max(resolution, self._sampling_variance(beyond)[1] / tail)
+            resolution = max(resolution, self._share_below(value, inclusive=level >= 0.5)[1] / tail)
         if tail < _TAIL_DRAWS * resolution * (1 - 1e-9):
             raise UnreliableEstimateError(
                 f"The {level:.10g} quantile of {self.name} has about {tail / resolution:.2g} effective draws "
@@ -82,30 +93,28 @@ class Mixture:
     def quantile_and_error(self, level: float) -> tuple[float, float]:
         """The quantile, and its rms change under the error of the distribution function (Woodruff 1952)."""
         value = self.quantile(level)
-        down = up = self._expectation(lambda x: x <= value)[1]
-        if np.count_nonzero(self._pooled[0] == value) > 1 or any(len(p.values) == 1 for p in self.components):
-            down = self._expectation(lambda x: x < value)[1]
+        down, up = (self._combined(*self._share_below(value, inclusive=each))[1] for each in (False, True))
         steps = ndtri((np.arange(40) + 0.5) / 40)
         moved = self._invert(level + steps / steps.std() * np.where(steps < 0, down, up))
         return value, float(np.hypot.reduce(moved[moved != value] - value, initial=0.0) / np.sqrt(len(steps)))
 
     def probability(self, holds: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
         """The probability of a condition, and its error, which is at least the weight of one draw."""
-        probability, error = self._expectation(holds)
+        probability, error = self._combined(*self._sampling_variance(holds))
         return min(probability, 1.0), max(error, self._resolution)
 
     def moments(self) -> tuple[float, float, float]:
         """The mean, its error and the standard deviation."""
-        values, weights = self._pooled
-        infinite = np.unique(values[np.isinf(values) & (weights > 0)])
+        values, weights, _ = self._sorted
+        infinite = np.unique(values[np.isinf(values)])
         if len(infinite) == 2:
             raise UnreliableEstimateError(
                 f"{self.name} can be both -inf and inf, so it has no mean. Use quantiles."
             )
         if len(infinite):
             return float(infinite[0]), 0.0, np.inf
-        mean, error = self._expectation(lambda x: np.where(np.isfinite(x), x, 0.0))
-        variance = float(weights @ np.square(np.where(weights > 0, values, mean) - mean))
+        mean, error = self._combined(*self._sampling_variance(lambda x: np.where(np.isfinite(x), x, 0.0)))
+        variance = float(weights @ np.square(values - mean))
         for probability, part in zip(self.probabilities, self.components, strict=True):
             if probability > 0 and _has_no_mean(part, variance / max(probability, 1e-100)):
                 raise UnreliableEstimateError(
@@ -114,18 +123,17 @@ class Mixture:
         return mean, error, variance**0.5
 
     @cached_property
-    def _pooled(self) -> tuple[np.ndarray, np.ndarray]:
-        values = np.concatenate([part.values for part in self.components], dtype=float)
-        weights = [p * part.weights for p, part in zip(self.probabilities, self.components, strict=True)]
-        return values, np.concatenate(weights)
-
-    @cached_property
-    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
-        values, weights = self._pooled
-        order = np.argsort(values)
-        order = order[weights[order] > 0]
-        cumulative = np.cumsum(weights[order])
-        return values[order], cumulative / cumulative[-1]
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All values that have any weight, their weights, and the distribution function."""
+        values = np.concatenate([part.ordered[0] for part in self.components], dtype=float)
+        weights = np.concatenate(
+            [p * part.ordered[1] for p, part in zip(self.probabilities, self.components, strict=True)]
+        )
+        # A stable sort merges the models' ordered runs.
+        order = np.argsort(values, kind="stable")
+        order = order if weights.all() else order[weights[order] > 0]
+        cumulative = np.cumsum(weights := weights[order])
+        return values[order], weights, cumulative / cumulative[-1]
 
     @cached_property
     def _resolution(self) -> float:
@@ -135,12 +143,22 @@ class Mixture:
 
     def _invert(self, levels: np.ndarray) -> np.ndarray:
         """A level exactly on a step gets the inner value, so that both tails are treated alike."""
-        values, cumulative = self._sorted
+        values, _, cumulative = self._sorted
         nudged = levels + np.where(levels < 0.5, _ROUNDING, -_ROUNDING)
         return values[np.searchsorted(cumulative, nudged).clip(max=len(values) - 1)]
 
-    def _expectation(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
-        means, variance = self._sampling_variance(function)
+    def _share_below(self, value: float, *, inclusive: bool) -> tuple[np.ndarray, float]:
+        """`_sampling_variance` of lying below a value. Whether one lone draw counts makes no difference."""
+        values = self._sorted[0]
+        tied = np.searchsorted(values, value, "right") - np.searchsorted(values, value) > 1
+        exact = any(len(part.values) == 1 and part.values[0] == value for part in self.components)
+        key = value, inclusive or not (tied or exact)
+        if key not in self._shares:
+            self._shares[key] = self._sampling_variance(lambda x: x <= value if key[1] else x < value)
+        return self._shares[key]
+
+    def _combined(self, means: np.ndarray, variance: float) -> tuple[float, float]:
+        """The average of the models' means, and its error from the draws and the probabilities."""
         return float(self.probabilities @ means), float(np.hypot(variance**0.5, self.error_of(means)))
 
     def _sampling_variance(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, float]:

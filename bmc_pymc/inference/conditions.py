@@ -10,6 +10,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
+from bmc_pymc.arguments import brief
 from bmc_pymc.errors import BMCError
 
 type Statement = str | Callable[[Mapping[str, np.ndarray]], np.ndarray]
@@ -116,8 +117,8 @@ def read_condition(statement: Statement) -> Condition:
         return Condition(text=getattr(statement, "__name__", "function"), test=_guarded(statement))
     if not isinstance(statement, str) or len(statement) > _LONGEST:
         raise BMCError(
-            f"condition={statement!r:.80}: give text of up to {_LONGEST:,} characters, such as 'w0 < -1', "
-            "or a function of a dict of draws."
+            f"condition={brief(statement)}: give text of up to {_LONGEST:,} characters, such as 'b > 0', "
+            "or a function of a dict of draws. It comes after the trace."
         )
     try:
         return _Reader(statement).condition()
@@ -125,7 +126,8 @@ def read_condition(statement: Statement) -> Condition:
         raise BMCError(
             f"condition={statement!r:.200} cannot be read ({error}). Use names, elements such as b[2], "
             f"numbers, + - * / **, {', '.join(_FUNCTIONS | _EXTREMES)}, comparisons, and, or, not. Put an "
-            "unusual name in `backticks`; for anything else pass a function."
+            "unusual name in `backticks`; for anything else pass a function. A point null, such as b = 0, "
+            "goes to bmc.savage_dickey."
         ) from error
 
 

@@ -40,6 +40,19 @@ def stands_alone(idata: xr.DataTree, model: pm.Model | None, priors: Priors | No
     return priors is not None or bool(ChainRecord.of(idata).format) or enclosing is None
 
 
+def require_stated_priors(
+    idata: xr.DataTree,
+    priors: Priors | None,
+    model: str = "model=, or call this inside the model's `with` block",
+) -> None:
+    """Draws that no file describes most likely come from PyMC, and their ``model`` has been forgotten."""
+    if not priors and ChainRecord.of(idata) == ChainRecord():
+        raise BMCError(
+            f"No prior is stated, as a trace does not hold its model. Pass {model}. If there is no model, "
+            "give priors={name: (low, high) or a frozen scipy.stats distribution}."
+        )
+
+
 def evidence(
     idata: xr.DataTree,
     *,
@@ -61,6 +74,7 @@ def evidence(
     """
     check_positive("target_error", target_error)
     if stands_alone(idata, model, priors):
+        require_stated_priors(idata, priors)
         return chain_evidence(idata, priors=priors, use_stored=use_stored, random_seed=random_seed)
     rng = np.random.default_rng(seed_sequence(random_seed))
     with quiet():

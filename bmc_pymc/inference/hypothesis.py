@@ -13,7 +13,7 @@ from bmc_pymc.errors import BMCError, ImproperError, UnreliableEstimateError
 from bmc_pymc.inference.chain_convergence import check_chain_convergence
 from bmc_pymc.inference.chain_record import Priors
 from bmc_pymc.inference.conditions import Condition, Statement, Values, read_condition
-from bmc_pymc.inference.evidence import stands_alone
+from bmc_pymc.inference.evidence import require_stated_priors, stands_alone
 from bmc_pymc.inference.integration import Integration, dequantised
 from bmc_pymc.inference.nuts import Run
 from bmc_pymc.inference.posterior import EXACTLY_ONE, posterior_of_trace, require_proper
@@ -95,6 +95,7 @@ def _from_draws(
     if count.odds is None:
         raise count.too_few("posterior", "Pass model=, or run longer chains.")
     try:
+        require_stated_priors(draws.tree, stated.from_user)
         return _result(condition, count.odds, _stated_odds(stated, condition, list(values.read), rng, target))
     except BMCError as refusal:
         return _result(condition, count.odds, refusal)

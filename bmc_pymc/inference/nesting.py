@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from bmc_pymc.arguments import brief
+from bmc_pymc.draws import by_element
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.nulls import NUDGE, NullValues, Pin, check_null, with_pins
 from bmc_pymc.models.audit import has_probability, is_flat
@@ -29,7 +31,7 @@ class Nesting:
 def declared_nestings(nested: Nested | None, names: Collection[str]) -> list[Nesting]:
     """A null need not be among ``names``; the larger model must be."""
     if nested is not None and not isinstance(nested, Mapping):
-        raise BMCError(f"nested={nested!r:.80}: give a dict such as {{'null': ('full', {{'b': 0.0}})}}.")
+        raise BMCError(f"nested={brief(nested)}: give a dict such as {{'null': ('full', {{'b': 0.0}})}}.")
     nestings = []
     for null, entry in (nested or {}).items():
         for pair in (
@@ -37,12 +39,13 @@ def declared_nestings(nested: Nested | None, names: Collection[str]) -> list[Nes
         ):
             if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)):
                 raise BMCError(
-                    f"nested[{null!r}]={entry!r:.80}: give (larger model, values), or a list of those."
+                    f"nested[{null!r}]={brief(entry)}: give the larger model's name and the values, such as "
+                    "('full', {'b': 0.0}), or a list of such pairs."
                 )
             if pair[0] not in names or pair[0] == null:
                 raise BMCError(f"nested[{null!r}] names {pair[0]!r}: choose another of {list(names)[:30]}.")
             check_null(pair[1])
-            nestings.append(Nesting(null, pair[0], dict(pair[1])))
+            nestings.append(Nesting(null, pair[0], by_element(pair[1])))
     return nestings
 
 
@@ -150,7 +153,8 @@ def compare_at_null(
     for name, filled in above.items():
         kept = np.ones(filled.shape[1:], dtype=bool)
         for pin in pins:
-            kept[pin.index] &= pin.variable != name
+            if pin.variable == name:
+                kept[pin.index] = False
         if name not in null.graph.free:
             complete &= not kept.any()
             continue

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bmc_pymc.arguments import brief
 from bmc_pymc.arrays.kde import MAX_DIMENSIONS, DensityEstimate, log_density_at, log_density_bound
-from bmc_pymc.draws import Draws, element, split_element
+from bmc_pymc.draws import Draws, by_element, element, element_names, split_element
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.stated_priors import StatedPriors
 from bmc_pymc.inference.traces import free_values
@@ -53,12 +54,17 @@ class Pin:
 
 def check_null(null: object) -> dict[str, np.ndarray]:
     try:
-        values = {name: np.asarray(value, dtype=float) for name, value in null.items()}  # type: ignore[attr-defined]
+        values = {name: np.asarray(value, dtype=float) for name, value in by_element(null).items()}  # type: ignore[arg-type]
     except (AttributeError, TypeError, ValueError):
         values = {}
-    if not values or not all(isinstance(name, str) and np.isfinite(v).all() for name, v in values.items()):
+    if not values or not all(isinstance(name, str) and not np.isnan(v).any() for name, v in values.items()):
         raise BMCError(
-            f"null={null!r:.80}: give a dict from variables to finite values, such as {{'b': 0.0}}."
+            f"null={brief(null)}: give a dict from variables' names to finite values, such as {{'b': 0.0}}."
+        )
+    if any(np.isinf(value).any() for value in values.values()):
+        raise BMCError(
+            f"null={brief(null)}: only finite values have a density. Write the limit as a model of its own, "
+            "for bmc.compare without nested=; fixed= takes infinite values."
         )
     return values
 
@@ -85,9 +91,12 @@ def _pins(draws: Draws, null: NullValues) -> list[Pin]:
         variable, index = draws.locate(name)
         shape = draws[name].shape[1:]
         if value.shape not in ((), shape):
-            raise BMCError(f"The null for {name!r} has shape {value.shape}, but the variable has {shape}.")
-        for rest in np.ndindex(shape):
-            label = f"{name}[{', '.join(map(str, rest))}]" if rest else name
+            raise BMCError(
+                f"The null for {name!r} has shape {value.shape}, but the variable has {shape}. Give one "
+                "value, or one for each element; for an interval, use bmc.hypothesis."
+            )
+        labels = [name] if index else element_names(variable, draws.axes(variable))
+        for rest, label in zip(np.ndindex(shape), labels, strict=True):
             if (variable, index + rest) in pins:
                 raise BMCError(f"The null names {label!r} twice.")
             scalar = float(np.broadcast_to(value, shape)[rest])

@@ -1,11 +1,10 @@
 """From the arguments of `two_step` to the rows of each training set."""
 
 from numbers import Integral
-from reprlib import repr as brief
 
 import numpy as np
 
-from bmc_pymc.arguments import check_count
+from bmc_pymc.arguments import brief, check_count
 from bmc_pymc.errors import BMCError
 
 MOST_PARTITIONS = 100_000

@@ -7,13 +7,13 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bmc_pymc.arguments import RandomSeed, check_choice, check_positive, seed_sequence
+from bmc_pymc.arguments import RandomSeed, brief, check_choice, check_positive, seed_sequence
 from bmc_pymc.arrays.bridge import Integral
 from bmc_pymc.draws import Draws
 from bmc_pymc.errors import BMCError, ImproperError, UnreliableEstimateError
 from bmc_pymc.inference.chain_convergence import check_chain_convergence
 from bmc_pymc.inference.chain_record import Priors
-from bmc_pymc.inference.evidence import stands_alone
+from bmc_pymc.inference.evidence import require_stated_priors, stands_alone
 from bmc_pymc.inference.integration import Integration
 from bmc_pymc.inference.nesting import AGREEMENT, cancelled_variables, compare_at_null, require_same_data
 from bmc_pymc.inference.nulls import (
@@ -63,9 +63,12 @@ def savage_dickey(
     """
     check_positive("target_error", target_error)
     check_choice("method", method, (None, "kde"))
+    if null_model is not None and not isinstance(null_model, pm.model.BaseModel):
+        raise BMCError(f"null_model={brief(null_model)}: pass the smaller pm.Model. It needs no trace.")
     if stands_alone(idata, model, priors):
         if null_model is not None:
             raise BMCError("null_model= needs model= too, and no priors=.")
+        require_stated_priors(idata, priors)
         return _from_draws(idata, null, priors)
     rng = np.random.default_rng(seed_sequence(random_seed))
     with quiet():

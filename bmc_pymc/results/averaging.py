@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Real
-from reprlib import repr as brief
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bmc_pymc.arguments import RandomSeed, check_probability
+from bmc_pymc.arguments import RandomSeed, brief, check_probability
 from bmc_pymc.arrays.mixture import Component, Mixture
 from bmc_pymc.errors import BMCError, UnreliableEstimateError
 from bmc_pymc.results.comparison import Comparison
@@ -54,7 +53,10 @@ def average(
     each model has or fixes. ``group`` may be "posterior_predictive" or "predictions".
     """
     if not isinstance(result, Comparison):
-        raise BMCError(f"result is a {type(result).__name__}. Pass what bmc.compare returns.")
+        raise BMCError(
+            f"result is a {type(result).__name__}. Pass what bmc.compare(models) returns; it takes the draws "
+            "that you already have as traces=."
+        )
     if not isinstance(group, str):
         raise BMCError(f"group={brief(group)}: name a group of the traces, such as 'posterior_predictive'.")
     comparison = restrict(result, models, model_priors, fixed, parameters=group == "posterior")
@@ -185,7 +187,12 @@ class Average:
         ``draws`` defaults to the size of the largest trace. With no ``random_seed`` nothing is random.
         """
         variables = [self.variable(name) for name in self._chosen(None)]
-        return mixed_tree(variables, self.weights, self._variables.draws, self.group, draws, random_seed)
+        tree = mixed_tree(variables, self.weights, self._variables.draws, self.group, draws, random_seed)
+        best = self.comparison.traces.get(str(self.weights.idxmax()))
+        if best is not None and "observed_data" in best.children:
+            # ArviZ's predictive checks read it.
+            tree["observed_data"] = best["observed_data"].to_dataset()
+        return tree
 
     def __repr__(self) -> str:
         return as_text(self._report())
@@ -223,7 +230,8 @@ class Average:
     def _report(self) -> list[TextTable | str]:
         weights = self.weights.nlargest(5)
         listed = ", ".join(f"{name} {weight:.3g}" for name, weight in weights.items())
-        title = f"Average over {len(self.weights):,} models; the largest weights are {listed}."
+        count = f"{len(self.weights):,} model{'s' * (len(self.weights) > 1)}"
+        title = f"Average over {count}; the largest weights are {listed}."
         sizes = np.cumsum([self.variable(name).layout.size for name in self.names])
         shown = [name for name, size in zip(self.names, sizes, strict=True) if size <= _ROWS_SHOWN]
         parts: list[TextTable | str] = [title]
@@ -233,6 +241,10 @@ class Average:
             parts.append(str(refusal))
         if len(shown) < len(sizes):
             parts.append(f"See .summary() for {brief(self.names[len(shown) :])}.")
+        if self.var_names is None and (left_out := self._variables.unshared_names):
+            parts.append(
+                f"Left out, as not every model has or fixes them alike (see fixed=): {brief(left_out)}."
+            )
         return parts
 
 

@@ -1,16 +1,15 @@
 """Choosing what goes into an average: its models, the rows of a mixed sample, and curves."""
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bmc_pymc.arguments import RandomSeed, check_choice, check_count, seed_sequence
+from bmc_pymc.arguments import RandomSeed, brief, check_choice, check_count, seed_sequence
 from bmc_pymc.arrays.mixture import Component
-from bmc_pymc.draws import Draws
+from bmc_pymc.draws import Draws, by_element
 from bmc_pymc.errors import BMCError
 from bmc_pymc.results.comparison import Comparison
 from bmc_pymc.results.probabilities import ModelPriors, model_prior_series
@@ -48,7 +47,7 @@ def restrict(
         reference=result.reference if result.reference in names else names[0],
         model_priors=priors / priors.sum(),
         traces={name: result.traces[name] for name in names if name in result.traces},
-        fixed={name: _merged(known.get(name, {}), declared.get(name, {})) for name in names},
+        fixed={name: _merged(by_element(known.get(name, {})), declared.get(name, {})) for name in names},
         methods={name: result.methods[name] for name in names if name in result.methods},
         metadata=result.metadata,
     )
@@ -142,11 +141,13 @@ def _checked_fixed(fixed: Fixed | None, models: list[str]) -> Fixed:
         isinstance(values, Mapping) and all(isinstance(name, str) for name in values)
         for values in fixed.values()
     ):
-        raise BMCError(f"fixed={brief(fixed)}: give {{model: {{variable: value}}}}.")
+        raise BMCError(
+            f"fixed={brief(fixed)}: give {{model: {{variable: value}}}}, such as {{'null': {{'b': 0.0}}}}."
+        )
     for model in set(fixed).difference(models):
         check_choice("fixed", model, models)
     return {
-        model: {name: fixed_array(model, name, value) for name, value in values.items()}
+        model: {name: fixed_array(model, name, value) for name, value in by_element(values).items()}
         for model, values in fixed.items()
     }
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from reprlib import repr as brief
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, ndtri, softmax
 from scipy.stats import qmc
 
+from bmc_pymc.arguments import brief
 from bmc_pymc.errors import BMCError
 
 type ModelPriors = Mapping[str, float] | Sequence[float] | np.ndarray | pd.Series | None

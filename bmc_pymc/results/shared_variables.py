@@ -4,20 +4,18 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
-from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from bmc_pymc.arguments import brief
 from bmc_pymc.arrays.mixture import Component
-from bmc_pymc.draws import INDEPENDENT, WEIGHT, Draws, split_element
+from bmc_pymc.draws import INDEPENDENT, WEIGHT, Axes, Draws, element_index, element_names, split_element
 from bmc_pymc.errors import BMCError
 
 type Fixed = Mapping[str, Mapping[str, Any]]
-
-_SAMPLE_DIMS = ("chain", "draw")
 
 
 def draws_of(model: str, tree: xr.DataTree, group: str) -> Draws:
@@ -62,13 +60,18 @@ class Source:
     table: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     """Draws by column."""
     columns: np.ndarray = field(default_factory=lambda: np.empty(0, int))
-    """The column of each element."""
+    """The column of each element, or -1 if it has none."""
+
+    def covers(self, elements: np.ndarray) -> np.ndarray:
+        """Which of some elements the model samples or fixes."""
+        fixed = ~np.isnan(self.fixed[elements])
+        return fixed if self.draws is None else fixed | (self.columns[elements] >= 0)
 
     def component(self, element: int) -> Component:
         """The model's distribution of one element."""
         if self.draws is None or not np.isnan(self.fixed[element]):
             return Component.exactly(self.fixed[element])
-        values, weights = self.table[:, self.columns[element]], self.draws.weights
+        values, weights = np.ascontiguousarray(self.table[:, self.columns[element]]), self.draws.weights
         if not weights.all():
             # Rows of no weight may hold anything, but must stay in place for the autocorrelation.
             values = np.where(weights > 0, values, values[weights.argmax()])
@@ -104,8 +107,7 @@ class SharedVariable:
     @property
     def labels(self) -> list[str]:
         """A name such as ``"b[2]"`` for each element."""
-        axes = [map(str, self.layout[dim].to_numpy()) for dim in self.layout.dims]
-        return [f"{self.name}[{', '.join(index)}]" for index in product(*axes)] if axes else [self.name]
+        return element_names(self.name, _axes(self.layout))
 
     def components(self, element: int) -> list[Component]:
         """Each model's distribution of one element."""
@@ -130,13 +132,17 @@ class Variables:
     @cached_property
     def shared_names(self) -> list[str]:
         """The variables that can be averaged, and the elements of those that can be only in part."""
-        sampled = [name for draws in self.draws.values() for name in draws.names if not name.endswith("__")]
-        fixed = [name for values in self.fixed.values() for name in values]
         names: list[str] = []
-        for name in dict.fromkeys([*sampled, *fixed]):
+        for name in self._all_names:
             if split_element(name)[0] not in names and self._is_shared(name):
                 names.append(name)
         return names
+
+    @property
+    def unshared_names(self) -> list[str]:
+        """The others that some model samples or fixes."""
+        shared = set(self.shared_names)
+        return [name for name in self._all_names if shared.isdisjoint([name, split_element(name)[0]])]
 
     def __getitem__(self, name: str) -> SharedVariable:
         if not isinstance(name, str):
@@ -146,6 +152,11 @@ class Variables:
         if name not in self._found:
             self._found[name] = self._line_up(name)
         return self._found[name]
+
+    @cached_property
+    def _all_names(self) -> list[str]:
+        sampled = [name for name in self._holders if not name.endswith("__")]
+        return list(dict.fromkeys([*sampled, *(name for values in self.fixed.values() for name in values)]))
 
     @cached_property
     def _holders(self) -> dict[str, list[str]]:
@@ -173,42 +184,49 @@ class Variables:
     def _line_up(self, name: str) -> SharedVariable:
         stem = split_element(name)[0]
         variable = name if name in self._holders or not self._whole(stem) else stem
-        template = self._template(variable)
-        layout = _layout(template.posterior[variable])
-        sources = {model: self._source(model, variable, template, layout) for model in self.models}
-        shared = SharedVariable(name, layout[template.locate(name)[1]], sources)
+        layout = self._layout(variable)
+        axes = _axes(layout)
+        sources = {model: self._source(model, variable, axes, layout.attrs) for model in self.models}
+        shared = SharedVariable(name, layout[element_index(name, variable, axes)], sources)
+        elements = shared.elements
         for model, source in sources.items():
-            if source.draws is None and np.isnan(source.fixed[shared.elements]).any():
+            if not (covered := source.covers(elements)).all():
+                lacking = (
+                    name if source.draws is None and not covered.any() else shared.labels[covered.argmin()]
+                )
                 raise BMCError(
-                    f"Model {model!r} neither has draws of {name!r} nor fixes it. Give its value with "
-                    f"fixed={{{model!r}: {{{name!r}: ...}}}}, or leave the model out with models=."
+                    f"Model {model!r} neither has draws of {lacking!r} nor fixes it. Give its value with "
+                    f"fixed={{{model!r}: {{{lacking!r}: ...}}}}, or leave the model out with models=."
                 )
         return shared
 
     def _whole(self, variable: str) -> bool:
         return variable in self._holders or any(variable in values for values in self.fixed.values())
 
-    def _template(self, variable: str) -> Draws:
-        """Draws that hold the variable at its full size."""
+    def _layout(self, variable: str) -> xr.DataArray:
+        """The variable at its full size, holding the number of each element."""
         if variable in self._holders:
-            candidates = [self.draws[model] for model in self._holders[variable]]
-            return max(candidates, key=lambda draws: draws.posterior.variables[variable].size / draws.size)
-        values = [fixed_array(m, variable, v[variable]) for m, v in self.fixed.items() if variable in v]
-        if not values:
+            holders = [self.draws[model] for model in self._holders[variable]]
+            holders.sort(key=lambda draws: -draws.posterior.variables[variable].size / draws.size)
+            axes = _union([draws.axes(variable) for draws in holders])
+            attrs = holders[0].posterior.variables[variable].attrs
+        elif values := [
+            fixed_array(m, variable, v[variable]) for m, v in self.fixed.items() if variable in v
+        ]:
+            sizes = enumerate(max(values, key=np.ndim).shape)
+            axes, attrs = {f"{variable}_dim_{axis}": np.arange(size) for axis, size in sizes}, {}
+        else:
             raise BMCError(
                 f"No model has or fixes {variable!r}. Their variables are {list(self._holders)[:40]}."
             )
-        largest = max(values, key=np.ndim)
-        dims = [*_SAMPLE_DIMS, *(f"{variable}_dim_{axis}" for axis in range(largest.ndim))]
-        return Draws(
-            xr.DataTree.from_dict({"posterior": xr.Dataset({variable: (dims, largest[None, None])})})
-        )
+        shape = [len(axis) for axis in axes.values()]
+        return xr.DataArray(np.arange(math.prod(shape)).reshape(shape), axes, list(axes), variable, attrs)
 
-    def _source(self, model: str, variable: str, template: Draws, layout: xr.DataArray) -> Source:
-        fixed = np.full(layout.shape, np.nan)
+    def _source(self, model: str, variable: str, axes: Axes, attrs: Mapping[str, Any]) -> Source:
+        fixed = np.full([len(axis) for axis in axes.values()], np.nan)
         for key, value in sorted(self.fixed.get(model, {}).items(), key=lambda item: item[0] != variable):
             if variable in (key, split_element(key)[0]):
-                index, array = template.locate(key)[1], fixed_array(model, key, value)
+                index, array = element_index(key, variable, axes), fixed_array(model, key, value)
                 if array.shape not in ((), fixed[index].shape):
                     raise BMCError(
                         f"fixed[{model!r}][{key!r}] has shape {array.shape}. "
@@ -218,42 +236,62 @@ class Variables:
         draws, free = self.draws.get(model), np.isnan(fixed).ravel()
         if draws is None or variable not in draws.posterior.data_vars or not free.any():
             return Source(fixed.ravel())
-        columns = _columns(model, draws.posterior[variable], layout, free)
+        where = f"{variable!r} in model {model!r}"
+        _require_alike(where, draws.posterior.variables[variable], attrs)
+        columns = _columns(where, draws.axes(variable), axes, free)
         return Source(fixed.ravel(), draws, draws[variable].reshape(draws.size, -1), columns)
 
 
-def _layout(array: xr.DataArray) -> xr.DataArray:
-    dims = [dim for dim in array.dims if dim not in _SAMPLE_DIMS]
-    shape = [array.sizes[dim] for dim in dims]
-    coords = {dim: array[dim].to_numpy() for dim in dims}
-    return xr.DataArray(np.arange(math.prod(shape)).reshape(shape), coords, dims, array.name, array.attrs)
+def _axes(layout: xr.DataArray) -> Axes:
+    return {dim: layout[dim].to_numpy() for dim in layout.dims}
 
 
-def _columns(model: str, array: xr.DataArray, layout: xr.DataArray, free: np.ndarray) -> np.ndarray:
-    """Where a model keeps each element. A vector may leave out the elements that the model fixes."""
-    where = f"{array.name!r} in model {model!r}"
-    if array.dtype.kind not in "biuf" or not set(_SAMPLE_DIMS) <= set(array.dims):
+def _is_numbered(axis: np.ndarray) -> bool:
+    """Coordinates 0, 1, 2, ... are what a variable gets for want of any, so they name nothing."""
+    return np.array_equal(axis, np.arange(len(axis)))
+
+
+def _union(models: list[Axes]) -> Axes:
+    """The first model's coordinates, and after them the labels that only others have."""
+    union = dict(models[0])
+    for axes in models[1:]:
+        for dim in set(axes) & set(union):
+            if not (np.array_equal(axes[dim], union[dim]) or _is_numbered(axes[dim])):
+                new = pd.Index(axes[dim]).difference(pd.Index(union[dim]), sort=False)
+                union[dim] = pd.Index(union[dim]).append(new).to_numpy() if len(new) else union[dim]
+    return union
+
+
+def _require_alike(where: str, array: xr.Variable, attrs: Mapping[str, Any]) -> None:
+    if array.dtype.kind not in "biuf" or not {"chain", "draw"} <= set(array.dims):
         raise BMCError(f"{where} is not a number for each draw, so it cannot be averaged.")
-    units = {array.attrs.get("units"), layout.attrs.get("units")} - {None}
+    units = {array.attrs.get("units"), attrs.get("units")} - {None}
     if len(units) > 1:
         raise BMCError(
             f"{where} is in other units than elsewhere: {sorted(map(str, units))}. Convert it first."
         )
-    dims = [dim for dim in array.dims if dim not in _SAMPLE_DIMS]
-    own = [array[dim].to_numpy() for dim in dims]
-    wanted = [layout[dim].to_numpy() for dim in layout.dims]
-    transposed = dims != list(layout.dims) and set(dims) == set(layout.dims)
-    if len(own) == len(wanted) and all(map(np.array_equal, own, wanted)) and not transposed:
-        return np.arange(layout.size)
-    if len(own) == len(wanted) == 1 and len(own[0]) == free.sum():
-        unlabelled = all(np.array_equal(axis, np.arange(len(axis))) for axis in own + wanted)
-        if unlabelled or np.array_equal(own[0], wanted[0][free]):
+
+
+def _columns(where: str, own: Axes, wanted: Axes, free: np.ndarray) -> np.ndarray:
+    """Where a model keeps each element: by its labels, or in a vector that leaves out those that it fixes."""
+    pairs = list(zip(own.values(), wanted.values(), strict=True)) if len(own) == len(wanted) else None
+    transposed = list(own) != list(wanted) and set(own) == set(wanted)
+    if pairs is not None and not transposed and all(np.array_equal(*pair) for pair in pairs):
+        return np.arange(len(free))
+    if pairs and len(pairs) == 1 and len(pairs[0][0]) == free.sum():
+        held, whole = pairs[0]
+        if (_is_numbered(held) and _is_numbered(whole)) or np.array_equal(held, whole[free]):
             return np.cumsum(free) - 1
-    found, expected = (
-        brief({dim: axis.tolist() for dim, axis in zip(names, axes, strict=True)})
-        for names, axes in ((dims, own), (layout.dims, wanted))
-    )
+    differing = [dim for dim in own if dim not in wanted or not np.array_equal(own[dim], wanted[dim])]
+    if set(own) == set(wanted) and all(
+        not _is_numbered(own[dim]) and pd.Index(own[dim]).is_unique for dim in differing
+    ):
+        shape = [len(axis) for axis in own.values()]
+        places = xr.DataArray(np.arange(math.prod(shape)).reshape(shape), own, list(own))
+        places = places.reindex({dim: wanted[dim] for dim in differing}, fill_value=-1)
+        return places.transpose(*wanted).to_numpy().ravel()
+    found, expected = (brief({dim: axis.tolist() for dim, axis in axes.items()}) for axes in (own, wanted))
     raise BMCError(
-        f"{where} has the shape or coordinates {found}, but another model has {expected}. "
-        "Give it the same ones in every model, or leave the model out with models=."
+        f"{where} has the shape or coordinates {found}, but another model has {expected}. Label its elements "
+        "with the same dims in every model, say with fixed= which ones a model leaves out, or choose models=."
     )

@@ -1,6 +1,8 @@
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from results.synthetic import autoregressive, comparison, curvature_study, trace
@@ -122,6 +124,40 @@ def test_vectors_with_fixed_or_absent_elements():
     assert mixed.mean(("chain", "draw")).to_numpy() == pytest.approx([7.5, 10, 23], abs=0.05)
 
 
+def test_subsets_of_predictors_line_up_by_their_labels():
+    traces = {
+        "pq": trace(b=NORMAL[:, None] + [10, 20], coords={"k": ["p", "q"]}),
+        "rp": trace(b=NORMAL[:, None] + [30, 14], coords={"k": ["r", "p"]}),
+    }
+    result = comparison({"pq": 0.75, "rp": 0.25}, traces=traces)
+    assert average(result).mean("b[p]") == pytest.approx(11)
+    with pytest.raises(BMCError, match=r"'pq' neither has draws of 'b\[r\]'"):
+        average(result).mean("b")
+    averaged = average(result, fixed={"pq": {"b[r]": 0}, "rp": {"b": {"q": 0}}})
+    assert averaged.mean("b").sel(k=["p", "q", "r"]).to_numpy() == pytest.approx([11, 15, 7.5])
+    mixed = averaged.to_datatree()["posterior"]["b"].mean(("chain", "draw"))
+    assert mixed.sel(k=["p", "q", "r"]).to_numpy() == pytest.approx([11, 15, 7.5], abs=0.05)
+
+
+@pytest.mark.parametrize("labelled", [dict, pd.Series, lambda v: pd.Series(v).rename_axis("k").to_xarray()])
+def test_a_labelled_fixed_value_is_matched_by_label(labelled):
+    traces = {"full": trace(b=NORMAL[:, None] + [0, 0], coords={"k": ["p", "q"]})}
+    result = comparison({"full": 0.5, "held": 0.5}, traces=traces)
+    averaged = average(result, fixed={"held": {"b": labelled({"q": 8.0, "p": 2.0})}})
+    assert averaged.mean("b").to_numpy() == pytest.approx([1, 4])
+
+
+def test_elements_with_the_same_label_keep_their_rows():
+    traces = {"a": trace(y=NORMAL[:, None] + [1, 2, 3], coords={"k": ["p", "p", "q"]})}
+    assert average(comparison({"a": 1}, traces=traces)).summary()["mean"].tolist() == pytest.approx([1, 2, 3])
+
+
+def test_the_error_of_a_very_long_chain():
+    values = autoregressive(np.random.default_rng(0), 400_012, 0.95)
+    averaged = average(comparison({"a": 1}, traces={"a": trace(x=values)}))
+    assert averaged.mean_error("x") == pytest.approx(np.sqrt(1.95 / 0.05 / len(values)), rel=0.06)
+
+
 def test_an_element_can_be_shared_when_its_vector_is_not():
     result = comparison(
         {"a": 0.5, "b": 0.5}, traces={"a": trace(v=NORMAL.reshape(-1, 2))}, fixed={"b": {"v[1]": 0}}
@@ -136,13 +172,15 @@ def test_an_element_can_be_shared_when_its_vector_is_not():
     [
         (trace(y=NORMAL), "neither has"),
         (trace(x=NORMAL, y=NORMAL), "shape"),
-        (trace(x=NORMAL.reshape(-1, 2), y=NORMAL[::2], coords={"k": ["q", "p"]}), "coordinates"),
+        (trace(x=NORMAL.reshape(-1, 2), y=NORMAL[::2]), "coordinates"),
+        (trace(x=NORMAL.reshape(-1, 2), y=NORMAL[::2], coords={"k": ["q", "r"]}), "neither has"),
     ],
 )
 def test_variables_that_do_not_line_up_are_refused_and_left_out(other, message):
     traces = {"a": trace(x=NORMAL.reshape(-1, 2), y=NORMAL[::2], coords={"k": ["p", "q"]}), "b": other}
     result = comparison({"a": 0.5, "b": 0.5}, traces=traces)
     assert list(average(result).summary().index) == ["y"]
+    assert "Left out" in repr(average(result))
     with pytest.raises(BMCError, match=message):
         average(result, var_names="x")
 
@@ -151,9 +189,11 @@ def test_predictions_use_the_posteriors_weights():
     traces = {"a": trace(x=NORMAL, weights=np.exp(NORMAL / 2)), "b": trace(x=NORMAL)}
     for tree in traces.values():
         tree["predictions"] = trace(y=NORMAL[:, None] + [0, 4])["posterior"].to_dataset()
+        tree["observed_data"] = xr.Dataset({"y": ("k", [1, 3])})
     averaged = average(comparison({"a": 0.4, "b": 0.6}, traces=traces), group="predictions")
     assert averaged.mean("y").to_numpy() == pytest.approx([0.2, 4.2], abs=2e-3)
     assert "y" in averaged.to_datatree()["predictions"]
+    assert averaged.to_datatree()["observed_data"]["y"].values.tolist() == [1, 3]
     with pytest.raises(BMCError, match="sample_posterior_predictive"):
         average(averaged.comparison, group="posterior_predictive")
 
