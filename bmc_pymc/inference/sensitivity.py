@@ -6,7 +6,6 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
@@ -15,15 +14,17 @@ import pymc as pm
 import xarray as xr
 from pymc.printing import str_for_dist
 
-from bmc_pymc.arguments import RandomSeed, check_choice, check_count, check_positive, seed_sequence
+from bmc_pymc.arguments import RandomSeed, brief, check_choice, check_count, check_positive, seed_sequence
 from bmc_pymc.draws import Draws, split_element
 from bmc_pymc.errors import BMCError, naming
 from bmc_pymc.inference.compare import compare
 from bmc_pymc.inference.compared_chains import priors_by_chain
+from bmc_pymc.inference.evidence import require_stated_priors
 from bmc_pymc.inference.jobs import Folder, Job, run_jobs, seed_identity, stream
 from bmc_pymc.inference.nesting import Nested, declared_nestings, require_same_data
 from bmc_pymc.inference.runtime import quiet
 from bmc_pymc.inference.sensitivity_chains import chain_curve
+from bmc_pymc.inference.sensitivity_priors import is_frozen, is_random
 from bmc_pymc.inference.sensitivity_work import CurveWork
 from bmc_pymc.inference.stated_priors import stated_priors
 from bmc_pymc.models.identity import digest, identity_of
@@ -62,11 +63,11 @@ def prior_sensitivity(
     ``vary``:
 
     - PyMC models, and the name of a ``pm.Data``: its values. The models' own are left as they are.
-    - PyMC models, and a free variable: its priors, as ``(low, high)`` or ``pm.<Name>.dist(...)``. The
-      cosmology factory's models take what its ``priors=`` does, and cut them as it does.
+    - PyMC models, and a free variable: its priors, as ``(low, high)``, ``pm.<Name>.dist(...)`` or frozen
+      ``scipy.stats`` distributions. The cosmology factory's models also take what its ``priors=`` does, and
+      cut them as it does.
     - A function from a value to models, and any label: the function's arguments.
-    - Chains, and a parameter: its priors, as ``(low, high)`` or frozen ``scipy.stats`` distributions.
-      ``priors`` and ``nested`` are as in `compare`.
+    - Chains, and a parameter: its priors, in the same forms. ``priors`` and ``nested`` are as in `compare`.
     - A `Comparison`, and a model or group: its prior probabilities. Odds within it and within the rest are
       kept.
 
@@ -153,9 +154,9 @@ def _labelled(vary: str, values: Any) -> tuple[pd.Index, list[Any]]:
 
 
 def _text(value: Any) -> str:
-    if hasattr(value, "owner") and hasattr(getattr(value.owner, "op", None), "dist_params"):
+    if is_random(value) and hasattr(value.owner.op, "dist_params"):
         return str_for_dist(value).rpartition(" ~ ")[2]
-    if hasattr(getattr(value, "dist", None), "name"):
+    if is_frozen(value):
         arguments = [*map(str, value.args), *(f"{key}={each}" for key, each in value.kwds.items())]
         return f"{value.dist.name}({', '.join(arguments)})"
     return f"({', '.join(map(str, value))})" if isinstance(value, tuple | list) else str(value)
@@ -205,6 +206,11 @@ def _identity(work: CurveWork, seed: object) -> object:
 
 
 def _over_model_priors(base: Comparison, vary: str, labels: pd.Index, values: list[Any]) -> Sensitivity:
+    if vary not in (*base.models, *base.groups):
+        raise BMCError(
+            f"vary={vary!r} is no model or group of this comparison, {brief(base.models)}. To vary the "
+            "prior of a parameter, pass the models themselves."
+        )
     priors = base.model_priors
     inside = priors.index.isin(base.expand(vary))
     if not (priors[inside].any() and priors[~inside].any()):
@@ -243,6 +249,7 @@ def _over_chains(
     curves = {name: Curve.constant(len(values), tree) for name, tree in chains.items()}
     for name in varied:
         with naming(name):
+            require_stated_priors(chains[name], own[name], "the pm.Models in place of their traces")
             curves[name] = chain_curve(stated_priors(chains[name], own[name]), vary, labels.tolist(), values)
     base = compare(chains, priors=priors, nested=nested, **options)
     shifts, errors = (

@@ -7,6 +7,7 @@ import numpy as np
 
 from bmc_pymc.errors import UnreliableEstimateError
 from bmc_pymc.inference.chain_record import Distribution, as_distribution
+from bmc_pymc.inference.sensitivity_priors import in_scipy, is_random
 from bmc_pymc.inference.stated_priors import StatedPriors, scalar_names
 from bmc_pymc.results.sensitivity import Curve
 
@@ -26,7 +27,8 @@ def chain_curve(stated: StatedPriors, name: str, labels: Sequence[object], value
     log_fitted = sum(stated.log_prior(element, prior) for element, prior in fitted.items())
     shifts, errors, weights = [], [], []
     for label, value in zip(labels, values, strict=True):
-        prior, given = as_distribution(name, value), f"The prior {label!r} of {name!r}"
+        prior = as_distribution(name, in_scipy(value) if is_random(value) else value)
+        given = f"The prior {label!r} of {name!r}"
         peak = sum(_highest_ratio(prior, old, given) for old in fitted.values())
         # Chain files round their numbers, so the draws are brought inside the run's prior, not the new one.
         inside = [np.clip(draws[element], *old.support()) for element, old in fitted.items()]

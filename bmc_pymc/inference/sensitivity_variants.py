@@ -3,21 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.transforms import Interval
 from pymc.model.fgraph import fgraph_from_model, model_free_rv, model_from_fgraph
 from pymc.pytensorf import toposort_replace
 from pytensor.graph import ancestors
-from pytensor.tensor.random.op import RNGConsumerOp
 
+from bmc_pymc.arguments import brief
 from bmc_pymc.arrays.bridge import Integral
 from bmc_pymc.errors import BMCError
+from bmc_pymc.inference.chain_record import as_distribution
 from bmc_pymc.inference.posterior import prior_mass, require_proper
+from bmc_pymc.inference.sensitivity_priors import in_pymc, is_frozen, is_random
 from bmc_pymc.inference.solver import Solver
 from bmc_pymc.models.audit import has_default_transform
 from bmc_pymc.models.density import Density, shared_density
@@ -90,21 +93,21 @@ def shapes_only_the_prior(subject: Subject, name: str) -> bool:
     return subject.model[name] not in set(ancestors(others))
 
 
-def with_prior(subject: Subject, name: str, prior: object) -> pm.Model:
+def with_prior(subject: Subject, name: str, prior: Any) -> pm.Model:
     """A copy of the model in which each element of a free variable has this prior."""
     remake = subject.description.with_prior
     if remake is not None and subject.model.bmc_description[1] == snapshot(subject.model):
-        return remake(name, prior)
+        return remake(name, _distribution(name, prior) if is_frozen(prior) else prior)
     old = subject.graph.free[name]
     if not has_default_transform(subject.graph, name):
         raise BMCError(
             f"{name!r} has a transform of its own, which a new prior would lose. {_USE_A_FUNCTION}"
         )
-    new = _resized(name, _distribution(prior), subject.graph.initial[name].shape)
+    new = _resized(name, _distribution(name, prior), subject.graph.initial[name].shape)
     if new.dtype != old.dtype:
         raise BMCError(f"{name!r} is {old.dtype}, and {brief(prior)} is {new.dtype}. {_USE_A_FUNCTION}")
     with pm.Model(model=None) as holder:
-        holder.register_rv(new, name)
+        _register(holder, name, new, prior)
     # PyMC cannot copy a model that has starting values, and they might lie outside the new prior.
     source = object.__new__(type(subject.model))
     vars(source).update(vars(subject.model), rvs_to_initial_values={})
@@ -115,22 +118,30 @@ def with_prior(subject: Subject, name: str, prior: object) -> pm.Model:
     return model_from_fgraph(fgraph, mutate_fgraph=True)
 
 
-def _distribution(prior: Any) -> pt.TensorVariable:
-    if isinstance(prior, tuple | list | np.ndarray) and len(prior) == 2 and all(map(np.isscalar, prior)):
-        ends = np.asarray(prior)
-        if ends.dtype.kind in "iuf" and np.isfinite(ends).all() and ends[0] < ends[1]:
-            return pm.Uniform.dist(*ends.astype(float))
-    if not (
-        isinstance(prior, pt.TensorVariable) and prior.owner and isinstance(prior.owner.op, RNGConsumerOp)
-    ):
-        raise BMCError(
-            f"values holds {brief(prior)}. For a model's variable give (low, high), lower first, or a PyMC "
-            "distribution such as pm.Normal.dist(0, 1). To vary a number, hold it in a pm.Data and name that."
-        )
-    parents = ancestors(prior.owner.inputs)
-    if any(each.name and each.owner and isinstance(each.owner.op, RNGConsumerOp) for each in parents):
+def _distribution(name: str, prior: Any) -> pt.TensorVariable:
+    if not is_random(prior):
+        try:
+            stated = as_distribution(name, prior)
+        except BMCError:
+            raise BMCError(
+                f"values holds {brief(prior)}. Give a list of priors, each (low, high) with the lower first, "
+                "or a valid distribution such as pm.Normal.dist(0, 1) or scipy.stats.norm(0, 1). To vary a "
+                "number, hold it in a pm.Data and name that."
+            ) from None
+        return in_pymc(stated)
+    if any(each.name and is_random(each) for each in ancestors(prior.owner.inputs)):
         raise BMCError(f"The prior {brief(prior)} depends on a model's random variable. {_USE_A_FUNCTION}")
     return prior
+
+
+def _register(holder: pm.Model, name: str, variable: pt.TensorVariable, prior: Any) -> None:
+    """SciPy knows where a distribution that PyMC has had to derive ends, and that it is normalised."""
+    options = {}
+    if is_frozen(prior) and isinstance(variable.owner.op, CustomSymbolicDistRV):
+        variable.owner.op.proper = True  # See `DeclaresNormalisation`.
+        ends = (float(end) if np.isfinite(end) else None for end in prior.support())
+        options["default_transform"] = Interval(*ends)
+    holder.register_rv(variable, name, **options)
 
 
 def _resized(name: str, prior: pt.TensorVariable, shape: tuple[int, ...]) -> pt.TensorVariable:

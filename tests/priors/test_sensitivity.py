@@ -11,6 +11,7 @@ from scipy import stats
 
 import bmc_pymc as bmc
 from bmc_pymc.draws import Draws
+from bmc_pymc.inference.sensitivity_priors import in_pymc, in_scipy
 from bmc_pymc.inference.sensitivity_work import CurveWork
 
 QUIET = {"progressbar": False, "random_seed": 47}
@@ -72,6 +73,31 @@ def test_distributions_are_refitted_beyond_the_fitted_support(models):
     assert result.fitted["full"].tolist() == [True, False, True, True, True]
     draws = Draws(result.comparison("inside").traces["full"])
     assert draws.weights[draws["mu"] > 1.5].sum() == 0
+
+
+NATIVE = [
+    *(law(0.5, 2) for law in (stats.norm, stats.uniform, stats.cauchy, stats.laplace, stats.logistic)),
+    *(law(scale=2) for law in (stats.halfnorm, stats.halfcauchy, stats.expon)),
+    *(law(1.5, scale=2) for law in (stats.gamma, stats.invgamma, stats.lognorm, stats.weibull_min)),
+    *(law(0.7, loc=1, scale=2) for law in (stats.t, stats.skewnorm, stats.triang)),
+    stats.truncnorm(-1, np.inf, 1, 2),
+    stats.beta(2, b=3),
+]
+
+
+@pytest.mark.parametrize("law", NATIVE, ids=lambda law: law.dist.name)
+def test_both_spellings_of_a_prior_have_one_density(law):
+    points = law.ppf([0.01, 0.4, 0.99])
+    np.testing.assert_allclose(
+        pm.logp(in_pymc(law), points).eval(mode="FAST_COMPILE"), law.logpdf(points), 1e-6
+    )
+    np.testing.assert_allclose(in_scipy(in_pymc(law)).logpdf(points), law.logpdf(points), 1e-6)
+
+
+def test_models_take_scipy_priors(models):
+    laws = [stats.norm(1, 2), stats.gamma(2, -1, 3), stats.beta(2, 3, -1, 4), stats.loguniform(1e-5, 10)]
+    result = bmc.prior_sensitivity(models["full"], "mu", laws, **QUIET)
+    assert_close(result, "model", [location_log_z(law.pdf, *law.support()) for law in laws])
 
 
 def test_each_element_of_an_array_gets_the_prior():
@@ -144,7 +170,7 @@ def vary_chain(chain, values):
 
 def test_a_weighted_chain(chain):
     laws = [stats.uniform(-5, 10), stats.uniform(-0.5, 1), stats.truncnorm(-10, 10, scale=0.5)]
-    result = vary_chain(chain, laws)
+    result = vary_chain(chain, [*laws[:2], pm.TruncatedNormal.dist(0, 0.5, lower=-5, upper=5)])
     expected = [NULL_LOG_Z - location_log_z(law.pdf, *law.support()) for law in laws]
     assert (np.abs(result.delta_log_z["null"] - expected) < 4 * result.error["null"]).all()
     assert result.error["null"].max() < 0.08
@@ -169,6 +195,8 @@ def test_unsafe_reweighting_of_a_chain_is_refused(chain, prior, message):
         ("width", ["wide"], "takes numbers"),
         ("width", [1, -1], "value -1"),
         ("mu", [1.0], "pm.Data"),
+        ("mu", [stats.norm(0, -1)], "valid distribution"),
+        ("mu", [stats.rayleigh()], "cannot sample"),
         ("mu", [pm.Flat.dist()], "improper"),
         ("mu", [pm.Normal.dist(shape=3)], "shape"),
     ],
