@@ -119,16 +119,15 @@ class Encoder:
             for dim, index in dataset.indexes.items()
             if dim in dataset.dims and index.nlevels > 1
         }
-        self.writer.dimensions(group, dataset.sizes)
-        for name, variable in dataset.variables.items():
-            if name not in stacked:
-                array, where = np.asarray(variable.values), (*path, str(name))
-                shown = array.dtype.kind not in "cV" and array.size
-                location = (
-                    self.writer.variable(group, name, variable.dims, array, variable.attrs) if shown else None
-                )
-                name, dims, attrs = self.encode([name, variable.dims, variable.attrs], where)
-                variables.append([name, dims, self._array(array, where, location), attrs])
+        kept = {name: variable for name, variable in dataset.variables.items() if name not in stacked}
+        # NetCDF has no complex numbers and no empty dimensions.
+        shown = {name: each for name, each in kept.items() if each.dtype.kind not in "cV" and each.size}
+        locations = self.writer.variables(group, shown)
+        for name, variable in kept.items():
+            where = (*path, str(name))
+            array = self._array(np.asarray(variable.values), where, locations.get(name))
+            label, dims, attrs = self.encode([name, variable.dims, variable.attrs], where)
+            variables.append([label, dims, array, attrs])
         parts = {
             "coords": [name for name in dataset.coords if name not in stacked],
             "stacked": stacked,
@@ -142,13 +141,12 @@ class Encoder:
         """A copy of a table's numbers, for readers who have only xarray."""
         numbers = table.loc[:, [dtype.kind in "biuf" for dtype in table.dtypes]]
         if not numbers.empty:
-            group = self.writer.group(path, {})
-            self.writer.dimensions(group, {"row": numbers.shape[0], "column": numbers.shape[1]})
-            self.writer.variable(group, "row", ("row",), numbers.index.to_numpy(object), {})
-            self.writer.variable(group, "column", ("column",), numbers.columns.to_numpy(object), {})
-            self.writer.variable(
-                group, "table", ("row", "column"), numbers.to_numpy(float, na_value=np.nan), {}
-            )
+            values = xr.Variable(("row", "column"), numbers.to_numpy(float, na_value=np.nan))
+            labels = {
+                dim: xr.Variable(dim, np.array([str(label) for label in index], object))
+                for dim, index in zip(values.dims, numbers.axes, strict=True)
+            }
+            self.writer.variables(self.writer.group(path, {}), labels | {"table": values})
 
     def _pandas(self, value: Any, path: tuple[str, ...]) -> dict[str, Any]:
         parts: dict[str, Any]

@@ -9,11 +9,11 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-import h5netcdf  # type: ignore[import-untyped]
 import h5py  # type: ignore[import-untyped]
 import numpy as np
 import xarray as xr
 
+from bmc_pymc.arguments import brief
 from bmc_pymc.errors import BMCError
 from bmc_pymc.storage.codec import Encoder, decode, result_classes
 from bmc_pymc.storage.netcdf import OWN_GROUP, Writer, checksum, read_array
@@ -65,9 +65,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _checked(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise BMCError(
-            f"path is not a file's name but a {type(path).__name__}. Give one such as 'result.nc'."
-        )
+        raise BMCError(f"path={brief(path)} is not a file's name. Give one such as 'result.nc'.")
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
@@ -85,7 +83,7 @@ def _replace(result: object, target: Path) -> None:
 
 
 def _write(result: object, path: Path) -> None:
-    with h5netcdf.File(path, "w") as file:
+    with h5py.File(path, "w", track_order=True) as file:
         writer = Writer(file)
         description = Encoder(writer).encode(result)
         if not isinstance(result, xr.DataTree):

@@ -1,4 +1,7 @@
-"""The arrays of a saved result, laid out as NetCDF groups that make sense to xarray."""
+"""The arrays of a saved result, laid out as NetCDF groups that make sense to xarray.
+
+NetCDF-4 is HDF5 whose dimensions are dimension scales. h5py writes that ten times faster than h5netcdf does.
+"""
 
 import os
 import re
@@ -8,13 +11,15 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
-import h5netcdf  # type: ignore[import-untyped]
 import h5py  # type: ignore[import-untyped]
 import numpy as np
+import xarray as xr
 
 OWN_GROUP = "bmc_pymc"
 """Holds the manifest, and the arrays that belong to no dataset."""
 
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+"""NetCDF's name for a scale that holds no coordinates."""
 # xarray would act on these when it opens the file.
 _RESERVED = {"add_offset", "bounds", "calendar", "coordinates", "dtype", "missing_value", "scale_factor"}
 _TIME_UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "seconds"} | {
@@ -51,11 +56,11 @@ def read_array(file: h5py.File, location: str, crc32: int) -> np.ndarray:
 class Writer:
     """Puts arrays into an open file."""
 
-    file: h5netcdf.File
+    file: h5py.File
     _taken: set[str] = field(default_factory=lambda: {f"/{OWN_GROUP}"})
     _loose: list[str] = field(default_factory=list)
 
-    def group(self, path: tuple[str, ...], attrs: Mapping[Any, Any]) -> h5netcdf.Group:
+    def group(self, path: tuple[str, ...], attrs: Mapping[Any, Any]) -> h5py.Group:
         """A group of its own, at or next to ``path``."""
         location = "/" + "/".join(map(_escaped, path))
         while location in self._taken:
@@ -63,50 +68,58 @@ class Writer:
         self._taken.add(location)
         group = self.file
         for name in filter(None, location.split("/")):
-            group = group.groups[name] if name in group.groups else group.create_group(name)
+            group = _subgroup(group, name)
         group.attrs.update(_plain_attrs(attrs))
         return group
 
-    def dimensions(self, group: h5netcdf.Group, sizes: Mapping[Any, int]) -> None:
-        """Declare dimensions, before the variables that use them. NetCDF has no empty ones."""
+    def variables(self, group: h5py.Group, variables: Mapping[Hashable, xr.Variable]) -> dict[Hashable, str]:
+        """Write real numbers, truth values, times or text, none of them empty, and return where they are."""
+        sizes = {dim: size for variable in variables.values() for dim, size in variable.sizes.items()}
+        scales, locations = {}, {}
         for dim, size in sizes.items():
-            if size:
-                group.dimensions[_escaped(dim)] = size
-
-    def variable(
-        self,
-        group: h5netcdf.Group,
-        name: Hashable,
-        dims: tuple[Hashable, ...],
-        array: np.ndarray,
-        attrs: Mapping[Any, Any],
-    ) -> str:
-        """Write real numbers, truth values, times or text, and return where they are."""
-        names, shown = tuple(map(_escaped, dims)), _plain_attrs(attrs)
-        if array.dtype.kind in "OUS":
-            text = np.array([_printable(str(item)) for item in array.flat], object).reshape(array.shape)
-            variable = group.create_variable(_escaped(name), names, h5py.string_dtype(), data=text)
-        else:
-            variable = group.create_variable(_escaped(name), names, data=array.view(plain_dtype(array.dtype)))
-        if array.dtype.kind == "b":
-            shown["dtype"] = "bool"
-        if array.dtype.kind in "mM" and (unit := _TIME_UNITS.get(np.datetime_data(array.dtype)[0])):
-            shown["units"] = unit + (" since 1970-01-01" if array.dtype.kind == "M" else "")
-        variable.attrs.update(shown)
-        # NetCDF renames a variable that shares its name with a dimension but is not its coordinate.
-        prefix = (
-            "_nc4_non_coord_" if _escaped(name) in group.dimensions and names[:1] != (_escaped(name),) else ""
-        )
-        return f"{group.name.rstrip('/')}/{prefix}{_escaped(name)}"
+            if dim in variables and variables[dim].dims == (dim,):
+                scales[dim] = _create(group, _escaped(dim), variables[dim])
+                scales[dim].make_scale(_escaped(dim))
+                locations[dim] = scales[dim].name
+            else:
+                scales[dim] = group.create_dataset(_escaped(dim), (size,), ">f4", track_order=True)
+                scales[dim].make_scale(f"{_BARE_DIMENSION}{size:10}")
+        for name, variable in variables.items():
+            if name not in locations:
+                # NetCDF renames a variable that shares its name with a dimension but is not its coordinate.
+                written = _create(group, "_nc4_non_coord_" * (name in sizes) + _escaped(name), variable)
+                for axis, dim in enumerate(variable.dims):
+                    written.dims[axis].attach_scale(scales[dim])
+                locations[name] = written.name
+        return locations
 
     def loose(self, array: np.ndarray, name: str | None = None) -> str:
         """Write a flat array of numbers that has no labels."""
-        groups = self.file.groups
-        group = groups[OWN_GROUP] if OWN_GROUP in groups else self.file.create_group(OWN_GROUP)
         name = name or f"array_{len(self._loose)}"
         self._loose.append(name)
-        self.dimensions(group, {f"{name}_size": array.size})
-        return self.variable(group, name, (f"{name}_size",), array, {})
+        return self.variables(_subgroup(self.file, OWN_GROUP), {name: xr.Variable(f"{name}_size", array)})[
+            name
+        ]
+
+
+def _subgroup(group: h5py.Group, name: str) -> h5py.Group:
+    return group[name] if name in group else group.create_group(name, track_order=True)
+
+
+def _create(group: h5py.Group, name: str, variable: xr.Variable) -> h5py.Dataset:
+    array, shown = np.asarray(variable.values), _plain_attrs(variable.attrs)
+    if array.dtype.kind in "OUS":
+        text = [_printable(str(item)) for item in array.flat]
+        data = np.array(text, h5py.string_dtype()).reshape(array.shape)
+    else:
+        data = array.view(plain_dtype(array.dtype))
+    if array.dtype.kind == "b":
+        shown["dtype"] = "bool"
+    if array.dtype.kind in "mM" and (unit := _TIME_UNITS.get(np.datetime_data(array.dtype)[0])):
+        shown["units"] = unit + (" since 1970-01-01" if array.dtype.kind == "M" else "")
+    written = group.create_dataset(name, data=data, track_order=True)
+    written.attrs.update(shown)
+    return written
 
 
 def _escaped(name: Hashable) -> str:
