@@ -222,6 +222,19 @@ class TestScalingOut:
             }
             with LocalCluster(**options) as cluster, Client(cluster) as client:
                 again = bmc.compare(models, nested=NESTED, executor=client.get_executor(), **QUIET)
+                pair = {name: models[name] for name in ("level", "line")}
+                trained, trained_there, simulated, simulated_there = (
+                    call(pair, executor=executor, **arguments, **QUIET)
+                    for call, arguments in [
+                        (bmc.two_step, {"train": 3, "partitions": 4}),
+                        (bmc.calibrate, {"simulations": 30}),
+                    ]
+                    for executor in (None, client.get_executor())
+                )
+            pd.testing.assert_frame_equal(trained_there.log_z, trained.log_z, check_exact=True)
+            pd.testing.assert_frame_equal(
+                simulated_there.simulations, simulated.simulations, check_exact=True
+            )
         else:
             spawn = multiprocessing.get_context("spawn")
             with ThreadPoolExecutor(3) if kind == "threads" else ProcessPoolExecutor(1, spawn) as executor:
