@@ -54,9 +54,11 @@ class Sample:
 
 def summed_curve(samples: Sequence[Sample]) -> Curve:
     """The sum of the samples' curves, each with its own edges."""
-    curves = [sample.curve for sample in _joined(list(samples))]
+    samples = _joined(list(samples))
+    span = min(sample.curve[0][0] for sample in samples), max(sample.curve[0][-1] for sample in samples)
+    curves = [_reaching(span, sample) for sample in samples]
     cumulatives = [(grid, cumulative_trapezoid(density, grid, initial=0)) for grid, density in curves]
-    # The samples end at slightly different draws, and the last thousandth would show that as steps.
+    # Tails end at different draws, and the last thousandth would show that as steps.
     ends = np.quantile(
         np.concatenate([grid for grid, _ in cumulatives]),
         [1e-3, 1 - 1e-3],
@@ -67,6 +69,15 @@ def summed_curve(samples: Sequence[Sample]) -> Curve:
     edges = np.linspace(ends[0], ends[1], _POINTS)
     mass = np.sum([np.interp(edges, *cumulative) for cumulative in cumulatives], axis=0)
     return _middles(edges), np.diff(mass) / np.diff(edges)
+
+
+def _reaching(span: tuple[float, float], sample: Sample) -> Curve:
+    """The curve, carried on to either end of the span that it misses only by the room for a few draws."""
+    grid, density = sample.curve
+    ends, heights = grid[[0, -1]], density[[0, -1]]
+    near = abs(span - ends) * heights < 8 * sample.weights.sum() / len(np.unique(sample.values))
+    first, last = np.where(near & (abs(span - ends) < 0.03 * np.ptp(grid)), span, ends)
+    return np.r_[first, grid, last], np.pad(density, 1, "edge")
 
 
 def _joined(samples: list[Sample]) -> list[Sample]:

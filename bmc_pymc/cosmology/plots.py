@@ -102,7 +102,8 @@ def _binned(data: Supernovae, rows: np.ndarray, mean: np.ndarray, predicted: np.
 def plot_bao_residuals(model: pm.Model, idata: xr.DataTree, *, ax: Axes | None = None) -> Axes:
     """A factory model's BAO distances over its posterior mean, less 1, with its 68% range behind each.
 
-    A tabulated likelihood is shown by its mean and standard deviation.
+    A tabulated likelihood is shown by its mean and standard deviation. D_M and D_H are drawn a little to
+    either side of their redshift.
     """
     sets = _data_of_kind(model, (BAO, BAOTable), "BAO data")
     predicted = _predicted(model, idata)

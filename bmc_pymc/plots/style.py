@@ -102,6 +102,7 @@ def short_names(names: Iterable[str], length: int = 22) -> dict[str, str]:
 def _sized(ax: Axes, labels: float | str, ticks: float) -> Axes:
     ax.tick_params(which="both", labelsize=ticks)
     ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
+    ax.locator_params("x", nbins=5)
     for axis in (ax.xaxis, ax.yaxis):
         axis.label.set_fontsize(labels)
         axis.get_offset_text().set_fontsize(ticks)

@@ -118,6 +118,13 @@ def test_a_curve_is_right_at_a_hard_edge(law):
     assert np.std(misses) < 0.08
 
 
+def test_models_that_share_an_edge_all_reach_it():
+    rng = np.random.default_rng(0)
+    samples = [Sample(rng.uniform(size=400), np.full(400, 1 / 2000), 400) for _ in range(5)]
+    density = summed_curve(samples)[1]
+    assert density[[0, -1]] == pytest.approx(density[[10, -11]], rel=0.05)
+
+
 @pytest.mark.parametrize("odds", [1, 2])
 def test_models_that_meet_show_a_step_only_if_there_is_one(odds):
     values, law = np.random.default_rng(0).normal(-0.7, 1, 16000), stats.norm(-0.7)
