@@ -3,6 +3,7 @@
 import argparse
 import sys
 import tempfile
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,17 @@ from bmc_pymc.errors import BMCError
 
 STUDY = ("wmap5", "percival2007", "hst_key_project", "union08")
 _INTERRUPTED = 130
+_LEGEND = "Priors. The models are flat, open or closed (F, O, C), with Λ, constant w or w0-wa (L, W, WZ)."
+_AVERAGES = (
+    ("constraints.tex", "all nine models", None),
+    ("constraints_OWZ_CWZ.tex", "OWZ and CWZ alone", ["OWZ", "CWZ"]),
+)
+_OTHER_PRIORS = {"astronomer": "curvature_scale", "curvature_scale": "astronomer"}
+_PAPER = (
+    "In Vardanyan, Trotta & Silk (2011), the priors are Table 1, the Bayes factors Table 2 (with the "
+    "opposite sign), the limits Table 3, and curvature.pdf Figure 1. For the other half of each, run: "
+    "bmc-pymc --priors {other} --output {other}"
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -76,29 +88,36 @@ def _study(options: argparse.Namespace) -> None:
     _require_writable(options.output)
 
     from bmc_pymc import average, compare, cosmology, save
+    from bmc_pymc.cosmology.labels import prior_table
+
+    def show(name: str, title: str, text: object, latex: str) -> str:
+        (options.output / name).write_text(latex, encoding="utf-8")
+        print(f"\n{title}", text, sep="\n\n", flush=True)
+        return name
 
     models = cosmology.model_space(options.data, priors=options.priors)
-    result = compare(models, method=options.method, random_seed=options.seed, progressbar=sys.stdout.isatty())
+    result = compare(models, method=options.method, random_seed=options.seed)
     save(result, options.output / "result.nc")
-    (options.output / "comparison.tex").write_text(result.to_latex(), encoding="utf-8")
-    print(
-        f"Data: {', '.join(options.data)}. Priors: {options.priors}. Seed: {options.seed}.",
-        result,
-        sep="\n\n",
-    )
-
-    averaged = average(result)
-    constraints = cosmology.curvature_constraints(averaged)
-    (options.output / "constraints.tex").write_text(constraints.to_latex(), encoding="utf-8")
-    print("\nAveraged over all nine models", constraints, sep="\n\n")
-    curved = cosmology.curvature_constraints(average(result, models=["OWZ", "CWZ"]))
-    print("\nAveraged over OWZ and CWZ alone", curved, sep="\n\n", flush=True)
+    print(f"Data: {', '.join(options.data)}. Priors: {options.priors}. Seed: {options.seed}.")
+    priors = prior_table(result.metadata["priors"])
+    names = [
+        "result.nc",
+        show("priors.tex", _LEGEND, priors.text(), priors.latex()),
+        show("comparison.tex", "Bayes factors", result, result.to_latex()),
+    ]
+    for name, over, members in _AVERAGES:
+        limits = cosmology.curvature_constraints(average(result, models=members))
+        names.append(show(name, f"Limits, averaged over {over}", limits, limits.to_latex()))
 
     from bmc_pymc.cosmology.figures import save_figures
 
-    names = save_figures(averaged, models, options.output)
-    print(f"\nSaved in {options.output}: result.nc, comparison.tex, constraints.tex, {', '.join(names)}")
-    print("Please cite:", "; ".join(citations(options.data)))
+    names += save_figures(average(result), models, options.output)
+    notes = [f"Saved in {options.output}: {', '.join(names)}"]
+    if set(options.data) == set(STUDY) and options.priors in _OTHER_PRIORS:
+        notes.append(_PAPER.format(other=_OTHER_PRIORS[options.priors]))
+    notes.append(f"Please cite: {'; '.join(citations(options.data))}")
+    for note in notes:
+        print("", textwrap.fill(note, 100, break_long_words=False, break_on_hyphens=False), sep="\n")
 
 
 def _require_writable(folder: Path) -> None:

@@ -12,6 +12,7 @@ from astropy.cosmology import FlatLambdaCDM
 import bmc_pymc as bmc
 from bmc_pymc import cli, cosmology
 from bmc_pymc.models.protocol import description_of
+from bmc_pymc.plots.text import Maths, variable_label
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +34,8 @@ def test_the_description_has_labels_and_priors_in_words():
     assert description.priors["Ok0"] == "Normal(0, 0.1), cut to (-inf, 0)"
     assert set(description.labels) == {each.name for each in (*model.free_RVs, *model.deterministics)}
     assert description.labels["curvature_radius"]["units"] == "Gpc"
+    for name, attrs in description.labels.items():
+        assert isinstance(variable_label(name, attrs), Maths) == ("latex" in attrs)
 
 
 def test_the_hubble_diagram_fits_the_offset_and_bins():
@@ -135,7 +138,12 @@ def test_an_interruption_is_quiet(tmp_path, monkeypatch, capsys):
 
 def test_the_default_study(tmp_path, capsys):
     assert cli.main(["--output", str(tmp_path)]) == 0
-    assert "inside a point mass" in capsys.readouterr().out
+    printed, errors = capsys.readouterr()
+    assert "inside a point mass" in printed
+    assert "bmc-pymc --priors curvature_scale" in " ".join(printed.split())
+    assert not errors
+    assert r"Ok0 & Uniform(-1, 0) & CL, CW, CWZ" in (tmp_path / "priors.tex").read_text()
+    assert "point mass" not in (tmp_path / "constraints_OWZ_CWZ.tex").read_text()
     assert bmc.load(tmp_path / "result.nc").probability("flat") == pytest.approx(0.980, abs=0.005)
     assert len(list(tmp_path.glob("*.pdf"))) == 7
     assert "CWZ" in (tmp_path / "comparison.tex").read_text()
