@@ -99,7 +99,8 @@ def _split_point(curves: Curves, low: float, high: float) -> float:
         worst = int(roughness.sum(axis=0).argmax())
         start, end = x[max(worst - 1, 0)], x[min(worst + 4, 32)]
         if end - start <= 1e-7 and np.mean(roughness[:, worst] > 1e-12) > 0.25:
-            return float(start + end) / 2
+            # Beside a cusp that is an edge already, splitting would only shave slivers off the panel.
+            return float(start + end) / 2 if low + 3e-6 < start < high - 3e-6 else (low + high) / 2
     return (low + high) / 2
 
 
