@@ -1,12 +1,14 @@
 """A user's own law for dark energy."""
 
 import copy
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from numbers import Real
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.gradient import NullTypeGradError
 from pytensor.graph import ancestors, graph_replace
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
@@ -25,6 +27,8 @@ RESERVED = frozenset(
 CONSTANT_W = {"w0": -1.0, "wa": 0.0}
 DRAWS = 128
 MAX_PARAMETERS = 100
+_OTHER_CLOCKS = ("a", "scale_factor", "lna", "N")
+_AVOID_OVERFLOW = "Write steps with pt.tanh or pt.sigmoid, or stop an overflow with pt.minimum(z, 50)"
 
 
 class DarkEnergy:
@@ -57,6 +61,7 @@ class DarkEnergy:
         # The function is called once, so that nothing it refers to can change under a finished model.
         self._z = pt.dvector("z")
         self._parameters = {key: pt.dscalar(key) for key in self.priors}
+        _check_arguments(name, function, list(self.priors))
         self._graph = self._trace(function)
         self.key = fingerprint([self._z, *self._parameters.values()], [self._graph]) + repr(self.is_density)
         self._numeric = BatchedFunction(
@@ -98,17 +103,56 @@ class DarkEnergy:
         ``early`` asks for full accuracy before recombination too.
         """
         if (mesh, early) not in self._meshes:
+            self._require_values(np.append(0.0, mesh.nodes))
             options = {"is_density": self.is_density, "early": early}
             self._meshes[mesh, early] = refine(mesh, self._curves, name=self.name, **options)
         return self._meshes[mesh, early]
+
+    def require_gradient(self, mesh: Mesh) -> None:
+        """Refuse a law that has a gradient at no draw, on which a sampler would fail without saying why."""
+        parameters = list(self._parameters.values())
+        if not parameters:
+            return
+        [total] = simplify([self._graph.sum()])
+        try:
+            gradient = pt.stack(pt.grad(total, parameters, disconnected_inputs="ignore"))
+        except (NotImplementedError, NullTypeGradError) as error:
+            raise BMCError(
+                f"The law {self.name!r} has no gradient ({error}). Write it with pytensor.tensor's functions."
+            ) from error
+        [slopes] = BatchedFunction(parameters, [self._z], [gradient])(*self._draws(0), np.expm1(mesh.nodes))
+        lost = [name for name, row in zip(self.priors, slopes.T, strict=True) if not np.isfinite(row).any()]
+        if lost:
+            raise BMCError(
+                f"The law {self.name!r} has no finite derivative in {lost[0]} on the redshifts up to "
+                f"{np.expm1(mesh.nodes[-1]):.1g}. {_AVOID_OVERFLOW}. Both branches of a pt.switch must be "
+                "defined at every redshift."
+            )
+
+    def _require_values(self, x: np.ndarray) -> None:
+        """Where a law is NaN the likelihood would be 0, and that part of the prior lost without a word."""
+        for seed in range(4):
+            values = self._curves(seed)(x)
+            undefined = np.isnan(values) if self.is_density else ~np.isfinite(values)
+            if undefined.any():
+                node, draw = np.argwhere(undefined.T)[0]
+                draws = zip(self.priors, self._draws(seed), strict=True)
+                place = "".join(f", {name} = {column[draw]:.3g}" for name, column in draws)
+                today = "A density must not be 0 today; for a 0/0, add 1e-6 to z"
+                raise BMCError(
+                    f"The law {self.name!r} is {values[draw, node]} at z = {np.expm1(x[node]):.3g}{place}. "
+                    f"An expansion history needs it at every z ≥ 0. {_AVOID_OVERFLOW if node else today}. "
+                    "If these values have no meaning, narrow the priors."
+                )
 
     def _trace(self, function: Callable[..., TensorVariable]) -> TensorVariable:
         try:
             graph = pt.as_tensor(function(self._z, **self._parameters)).astype("float64") + 0 * self._z
         except Exception as error:
             raise BMCError(
-                f"The law {self.name!r} failed when called as f({', '.join(['z', *self.priors])}): {error}. "
-                "Name its arguments as in priors=, and write it with pytensor.tensor (pt.switch for an if)."
+                f"The law {self.name!r} failed on symbolic arguments. Write it with `import pytensor.tensor "
+                "as pt` in place of NumPy, SciPy and math: pt.switch for if and np.where, pt.maximum, "
+                f"pt.interp, pt.erf. The error was: {error}"
             ) from error
         if graph.ndim != 1 or any(
             v.owner and isinstance(v.owner.op, RNGConsumerOp) for v in ancestors([graph])
@@ -119,12 +163,15 @@ class DarkEnergy:
             )
         return graph
 
-    def _curves(self, seed: int, fixed: Mapping[str, float] | None = None) -> Curves:
+    def _draws(self, seed: int, fixed: Mapping[str, float] | None = None) -> list[np.ndarray]:
         rng = np.random.default_rng(seed)
-        draws = [
+        return [
             np.full(DRAWS, fixed[name]) if fixed and name in fixed else prior.draw(rng, (DRAWS,))
             for name, prior in self.priors.items()
         ]
+
+    def _curves(self, seed: int, fixed: Mapping[str, float] | None = None) -> Curves:
+        draws = self._draws(seed, fixed)
 
         def curves(x: np.ndarray) -> np.ndarray:
             # The spare column sets the number of rows for a law without parameters.
@@ -152,6 +199,23 @@ class DarkEnergy:
                     f"{'ρ/ρ0' if self.is_density else 'w'} is {values[draw, node]:.9g} at "
                     f"z = {np.expm1(x[node]):.3g}. Correct lcdm=, or leave it out if there is no limit."
                 )
+
+
+def _check_arguments(name: str, function: Callable[..., TensorVariable], parameters: list[str]) -> None:
+    signature = inspect.signature(function)
+    first = next(iter(signature.parameters), None)
+    if first in _OTHER_CLOCKS:
+        raise BMCError(
+            f"The first argument of the law {name!r} is named {first!r}, but it gets the redshift. Name it "
+            "z, and use a = 1 / (1 + z) inside."
+        )
+    try:
+        signature.bind(None, **dict.fromkeys(parameters))
+    except TypeError as error:
+        raise BMCError(
+            f"The law {name!r} takes {signature}, but is called as ({', '.join(['z', *parameters])}): "
+            f"{error}. Name its arguments as in priors=. It cannot read the model's others, such as Om0."
+        ) from None
 
 
 def _checked_priors(priors: Mapping[str, object] | None) -> dict[str, Marginal]:

@@ -99,7 +99,12 @@ def _listed(argument: str, value: object) -> list:
 
 
 def _checked_sector(sector: Sector) -> Sector:
-    return sector if isinstance(sector, DarkEnergy) else check_choice("dark_energy", sector, DARK_ENERGIES)
+    if not isinstance(sector, DarkEnergy) and not (isinstance(sector, str) and sector in DARK_ENERGIES):
+        raise BMCError(
+            f"dark_energy={sector!r} is unknown. Choose from 'lambda', 'w' and 'w0wa' (CPL), or give a law "
+            "of your own as DarkEnergy(name, w=function, priors=...)."
+        )
+    return sector
 
 
 def _label(sector: Sector) -> str:
@@ -129,6 +134,8 @@ class _Space:
             universe = Universe(common=tuple(common), radiation=convention_of(data).name, law=own)
             graded = law is None and priors.allow_steep_dark_energy()
             likelihood = prepare(data, own, early="omega_b" in common, graded=graded)
+            if own is not None:
+                own.require_gradient(likelihood.mesh)
             members = [member for (_, sector), member in self._priors.items() if _law(sector) is law]
             self._equations[law] = likelihood, Blueprint.of(universe, likelihood, members)
 

@@ -76,7 +76,11 @@ def wavy(z, a, b, xp=pt):
     return -1 + (1 + a) * xp.sin(10 * b * xp.log1p(z))
 
 
-@pytest.mark.parametrize("w", [binned, sharp, linear, wavy])
+def cusped(z, a, b, xp=pt):
+    return -1 + (1 + a) * xp.where(z < 1.1, xp.abs(1.1 - z) ** (-b / 3), 0)
+
+
+@pytest.mark.parametrize("w", [binned, sharp, linear, wavy, cusped])
 def test_laws_that_are_hard_to_integrate(w):
     law = DarkEnergy("hard", w=w, priors={"a": (-1.5, -0.5), "b": (-1.5, -0.5)})
     z = np.linspace(0.01, 2, 100)
@@ -110,12 +114,42 @@ def test_a_density_that_changes_sign():
     )
 
 
+def test_a_smooth_change_of_sign_at_a_free_redshift():
+    law = DarkEnergy("S", density=lambda z, at: pt.tanh((at - z) / 0.05), priors={"at": (1, 3)})
+    z, places = np.array([0.9, 1.5, 2.33]), np.linspace(1.01, 2.99, 12)
+    with pm.Model():
+        at = pt.dscalar("at")
+        universe = Background(Om0=0.3, h_rd=100, dark_energy=law, parameters={"at": at}, radiation="none")
+        bao = cosmology.BAO(z=z, quantity="DM/rd", value=20 * z, sigma=1)
+        [observed] = cosmology.add_likelihood(bao, universe).values()
+    predicted = numpy_function([at], [observed.owner.inputs[-1]])
+    for place in places:
+        expected = quadrature_distance(z, 0.3, 0, lambda z, at=place: np.tanh((at - z) / 0.05))
+        np.testing.assert_allclose(predicted(place)[0] / 29.9792458, expected, rtol=5e-5)
+
+
 def test_a_step_that_moves_is_refused():
     law = DarkEnergy(
         "M", w=lambda z, a, at: pt.switch(z < at, a, -1.0), priors={"a": (-2, 0), "at": (0.1, 2)}
     )
     with pytest.raises(BMCError, match="too sharply"):
         build_model("union3", dark_energy=law)
+
+
+@pytest.mark.parametrize(
+    ("w", "w0"),
+    [
+        (lambda z, a: -1 + 0.2 / (1 + np.exp((z - a) / 0.2)), -1 + 0.2 / (1 + np.exp(-2.5))),
+        (lambda z, a: -1 / pt.cosh(a * pt.minimum(z, 50)), -1),
+        (lambda z, a: -1 + pt.sin(a * (z + 1e-6)) / (z + 1e-6) / (1 + z) ** 2, -0.5),
+    ],
+    ids=["logistic", "held", "shifted"],
+)
+def test_the_ways_out_of_an_overflow_work(w, w0):
+    model = build_model("union3", dark_energy=DarkEnergy("T", w=w, priors={"a": (0, 1)}))
+    terms, gradient, variables, _ = Programs()(model, np.zeros(2))
+    assert np.isfinite([*terms, *gradient]).all()
+    assert variables["w0"] == pytest.approx(w0)
 
 
 def test_a_law_joins_the_space():
@@ -171,6 +205,17 @@ def test_a_law_that_reads_shared_data_is_compiled_as_it_stands():
         ({"lcdm": {"b": 0}}, "some of the parameters"),
         ({"lcdm": {"a": 0.5}}, "does not make"),
         ({"w": lambda z, a: pt.log(1 - z) * a}, "expansion history"),
+        ({"w": lambda z, a: np.where(z < 1, a, -1)}, "pt.switch for if and np.where"),
+        ({"w": lambda z, a, Om0: a * Om0}, "cannot read the model's others"),
+        ({"w": lambda a, w0: w0 * a, "priors": {"w0": (-2, 0)}}, "it gets the redshift"),
+        (
+            {"w": lambda z, a: pt.expm1(a * z) / (pt.exp(a * z) + 2) - 1},
+            r"nan at z = .*, a = 0\.\d.*overflow",
+        ),
+        ({"w": lambda z, a: pt.sqrt(a + 0.9) - 1}, r"a = -0\.9.*narrow the priors"),
+        ({"w": lambda z, a: pt.sin(a * z) / z - 1}, "nan at z = 0,"),
+        ({"w": None, "density": lambda z, a: a * z}, "must not be 0 today"),
+        ({"w": lambda z, a: -1 / pt.cosh(a * z)}, "no finite derivative in a"),
     ],
 )
 def test_refusals(options, message):
