@@ -20,11 +20,16 @@ from pytensor.graph import Constant, ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import UniformRV
 from pytensor.tensor.random.op import RNGConsumerOp
+from scipy.optimize.elementwise import bracket_root, find_root
 
+from bmc_pymc.arguments import brief
 from bmc_pymc.cosmology.fingerprints import fingerprint
 from bmc_pymc.cosmology.variables import Law, PriorRV
 from bmc_pymc.errors import BMCError
 from bmc_pymc.models.batching import BatchedFunction, numpy_function, simplify
+
+_SATURATED = 800
+"""From here on exp and sigmoid are at their limits in float64."""
 
 
 def interval_log_jacobian(x: TensorVariable, width: Any) -> TensorVariable:
@@ -235,7 +240,8 @@ class Given(Basic):
             )
         transform = _default_transform(rv.owner.op, rv)
         ends = pt.constant(np.array([-np.inf, np.inf]))
-        ends = ends if transform is None else transform.backward(pt.clip(ends, -800, 800), *rv.owner.inputs)
+        if transform is not None:
+            ends = transform.backward(pt.clip(ends, -_SATURATED, _SATURATED), *rv.owner.inputs)
         self.key = fingerprint([value], [logp, ends])
         self.proper = not isinstance(rv.owner.op, FlatRV | HalfFlatRV)
         centre = support_point(rv)
@@ -249,6 +255,7 @@ class Given(Basic):
         if not height > -np.inf:
             raise BMCError(f"The prior of {name} has no density at its centre. Check its parameters.")
         (self.lower, self.upper), self.centre = sorted(map(float, ends)), float(centre)
+        self._width = float(np.exp(-height))
 
     def __repr__(self) -> str:
         return str_for_dist(self._rv).split(" ~ ")[-1]
@@ -292,15 +299,15 @@ class Given(Basic):
         return np.where(value <= self.lower, 0.0, np.where(value >= self.upper, 1.0, inside))
 
     def quantile(self, share: np.ndarray) -> np.ndarray:
-        """The inverse of the cumulative distribution, by bisection on a scale that suits any unit."""
-        low, high = (
-            np.full(len(share), np.arcsinh(1e30 * np.clip(e, -1e30, 1e30))) for e in (self.lower, self.upper)
-        )
-        for _ in range(50):
-            middle = (low + high) / 2
-            below = self.cdf(np.sinh(middle) / 1e30) < share
-            low, high = np.where(below, middle, low), np.where(below, high, middle)
-        return np.sinh((low + high) / 2) / 1e30
+        """The inverse of the cumulative distribution."""
+
+        def excess(value: np.ndarray, level: np.ndarray) -> np.ndarray:
+            return self.cdf(value.ravel()).reshape(value.shape) - level
+
+        # The search widens from the centre, because some of PyMC's logcdf fail far out in a tail.
+        start = self.centre - self._width, self.centre + self._width
+        bracket = bracket_root(excess, *start, args=(share,)).bracket
+        return find_root(excess, bracket, args=(share,)).x.clip(self.lower, self.upper)
 
 
 def as_prior(name: str, prior: object) -> Basic:
@@ -316,8 +323,8 @@ def as_prior(name: str, prior: object) -> Basic:
         prior = [float(end.data) for end in ends]
     if not isinstance(prior, tuple | list | np.ndarray) or np.shape(np.array(prior, dtype=object)) != (2,):
         raise BMCError(
-            f"The prior of {name} is {prior!r}. Give (low, high), cosmology.LogUniform(low, high) or a "
-            "distribution such as pm.Normal.dist(mean, sigma)."
+            f"The prior of {name} is {brief(prior)}. Give (low, high), cosmology.LogUniform(low, high) or a "
+            "PyMC distribution such as pm.Normal.dist(mean, sigma)."
         )
     try:
         return Uniform(*prior)

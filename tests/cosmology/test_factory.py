@@ -12,6 +12,7 @@ from scipy import stats
 
 from bmc_pymc import BMCError, cosmology
 from bmc_pymc.cosmology import LogUniform, build_model, model_space
+from bmc_pymc.cosmology.distributions import as_prior
 from bmc_pymc.models.batching import numpy_function
 from bmc_pymc.models.protocol import DeclaresNormalisation, description_of, shared_density_of
 
@@ -323,3 +324,17 @@ def test_very_wide_priors_get_more_nodes():
     draws = {"w0": [-30, 2], "wa": [0, -50], "Om0": 0.4, "H0": 100, "h_rd": 1}
     expected = cosmology.predict(model, draws, "transverse_distance", z)
     np.testing.assert_allclose(cosmology.predict_data(model, draws)["bao"], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("prior", "exact"),
+    [
+        (pm.Normal.dist(1, 1e-6), stats.norm(1, 1e-6)),
+        (pm.Beta.dist(0.5, 3), stats.beta(0.5, 3)),
+        (pm.Cauchy.dist(0, 1), stats.cauchy()),
+        (pm.ExGaussian.dist(mu=0, sigma=1, nu=1), stats.exponnorm(1)),
+    ],
+)
+def test_quantiles_of_a_users_prior(prior, exact):
+    share = np.array([1e-6, 0.3, 0.5, 0.9999])
+    np.testing.assert_allclose(exact.cdf(as_prior("w0", prior).quantile(share)), share, rtol=1e-6)
