@@ -24,12 +24,19 @@ from bmc_pymc.models.protocol import Description, describe
 
 OMEGA_MAX_RANGE = (1e-6, 1e6)
 _FARTHEST = 1e100
-"""Towards overflow, the volume of the likelihood's plateau would outweigh any peak that a search compares."""
+"""Where the improper prior of Om0 ends.
+
+With a free magnitude offset the likelihood levels off as Om0 grows, so strictly no posterior is proper. The
+estimators refuse if widening the range by many decades would move ln Z, and look up to 60 decades out. This
+lies beyond that, yet keeps the prior's area to about e^460, which real data outweigh.
+"""
+_EMPTIEST = 1e-100
+"""Stands for Om0 = 0, where the Big Bang limit is 0 × ∞ = 1."""
 
 
 def _loitering(Om0: TensorVariable) -> TensorVariable:
     """1 + z at which a universe on the Big Bang limit halts: the root t > 1 of t³ − 3t + 2 = 2/Ω_m."""
-    r = 1 / pt.sqrt(2 * pt.maximum(Om0, 1e-100))
+    r = 1 / pt.sqrt(2 * pt.maximum(Om0, _EMPTIEST))
     # Both closed forms have an infinite slope in r at r = 1, although t is smooth there.
     below = 2 * pt.cos(2 / 3 * pt.arccos(pt.minimum(r, 1 - 1e-7)))
     above = 2 * pt.cosh(2 / 3 * pt.arccosh(pt.maximum(r, 1 + 1e-7)))
@@ -38,7 +45,7 @@ def _loitering(Om0: TensorVariable) -> TensorVariable:
 
 def big_bang_limit(Om0: TensorVariable) -> TensorVariable:
     """The largest Ω_Λ for which a universe of matter, curvature and Λ began in a Big Bang."""
-    return pt.maximum(Om0, 1e-100) / 2 * _loitering(Om0) ** 3
+    return pt.maximum(Om0, _EMPTIEST) / 2 * _loitering(Om0) ** 3
 
 
 def accelerating_area(omega_max: TensorVariable) -> TensorVariable:
