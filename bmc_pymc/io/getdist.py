@@ -1,7 +1,9 @@
 """Export to GetDist, for its triangle plots and tables."""
 
+import io
 import math
 import re
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -39,19 +41,21 @@ def to_getdist(tree: xr.DataTree, *, priors: Priors | None = None) -> Any:
         )
     limits = stated.record.bounds | {name: prior.support() for name, prior in stated.distributions.items()}
     weights = draws.statistic(WEIGHT)
-    return MCSamples(
-        samples=np.column_stack(list(columns.values())).astype(float, copy=False),
-        weights=None if weights is None else weights.astype(float),
-        loglikes=_minus_log_kernel(draws),
-        names=[new if name in stated.sampled else f"{new}*" for name, new in names.items()],
-        labels=[_label(draws, name) for name in names],
-        ranges={
-            new: [float(limit) if math.isfinite(limit) else None for limit in limits[name]]
-            for name, new in names.items()
-            if name in limits
-        },
-        sampler="nested" if draws.independent else "mcmc",
-    )
+    # GetDist announces that it removes no burn-in.
+    with redirect_stdout(io.StringIO()):
+        return MCSamples(
+            samples=np.column_stack(list(columns.values())).astype(float, copy=False),
+            weights=None if weights is None else weights.astype(float),
+            loglikes=_minus_log_kernel(draws),
+            names=[new if name in stated.sampled else f"{new}*" for name, new in names.items()],
+            labels=[_label(draws, name) for name in names],
+            ranges={
+                new: [float(limit) if math.isfinite(limit) else None for limit in limits[name]]
+                for name, new in names.items()
+                if name in limits
+            },
+            sampler="nested" if draws.independent else "mcmc",
+        )
 
 
 def _minus_log_kernel(draws: Draws) -> np.ndarray | None:

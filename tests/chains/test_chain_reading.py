@@ -136,13 +136,14 @@ def test_getdist_reads_the_same_run_as_the_export(tmp_path):
     assert ours.getParamNames().getDerivedNames() == ["d"]
 
 
-def test_arrays_are_exported_by_element(monkeypatch):
+def test_arrays_are_exported_by_element(monkeypatch, capsys):
     pytest.importorskip("getdist")
     values = np.random.default_rng(0).normal(size=(2, 50, 2))
     tree = az.from_dict({"posterior": {"b": values, "radius": np.full((2, 50), np.inf)}})
     samples = to_getdist(tree)
     assert samples.getParamNames().list() == ["b[0]", "b[1]"]
     np.testing.assert_allclose(samples.getMeans(), values.mean(axis=(0, 1)))
+    assert not capsys.readouterr().out
     assert samples.getLower("b[0]") is None
     assert to_getdist(tree, priors={"b": (-9, 20)}).getLower("b[0]") == -9
     monkeypatch.setitem(sys.modules, "getdist", None)
