@@ -9,9 +9,9 @@ import pymc as pm
 from pytensor.tensor import TensorVariable
 
 from bmc_pymc.arguments import check_choice
+from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.cosmology.dark_energy import CONSTANT_W, DarkEnergy
 from bmc_pymc.cosmology.data import Collection, Data, DataSet, resolve
-from bmc_pymc.cosmology.data.checks import content_hash
 from bmc_pymc.cosmology.data.combine import loaded
 from bmc_pymc.cosmology.distributions import LogUniform, Prior
 from bmc_pymc.cosmology.labels import in_words, labels_of

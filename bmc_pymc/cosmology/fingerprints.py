@@ -3,12 +3,11 @@
 import uuid
 from collections.abc import Sequence
 
-import numpy as np
 from pytensor.graph import Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 
-from bmc_pymc.cosmology.data.checks import content_hash
+from bmc_pymc.arrays.hashing import content_hash
 
 OPAQUE = "opaque-"
 """Starts the fingerprint of a graph that cannot be read in full. No two such fingerprints are equal."""
@@ -20,8 +19,7 @@ def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str:
 
     def label(variable: Variable) -> str:
         if isinstance(variable, Constant):
-            data = variable.data
-            return content_hash(str(variable.type), np.array(data) if isinstance(data, np.ndarray) else data)
+            return content_hash(str(variable.type), variable.data)
         return labels.get(variable, OPAQUE)
 
     for node in toposort(outputs):

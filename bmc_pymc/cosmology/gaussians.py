@@ -13,8 +13,8 @@ from pytensor.graph import Apply, Op
 from pytensor.tensor import TensorVariable
 from scipy import linalg
 
+from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.cosmology.data import Noise, Supernovae
-from bmc_pymc.cosmology.data.checks import content_hash
 from bmc_pymc.cosmology.data.noise import DiagonalNoise
 from bmc_pymc.cosmology.mesh import Mesh
 from bmc_pymc.cosmology.observables import MAGNITUDES_PER_E_FOLD

@@ -10,8 +10,8 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
 from pytensor.tensor import TensorVariable
 
+from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.cosmology.cuts import CutW0, CutWa
-from bmc_pymc.cosmology.data.checks import content_hash
 from bmc_pymc.cosmology.distributions import LogUniform, Prior, Uniform, interval_log_jacobian
 from bmc_pymc.cosmology.expansion import Expansion
 from bmc_pymc.cosmology.fingerprints import OPAQUE

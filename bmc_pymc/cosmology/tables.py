@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import interpolate, special
 
-from bmc_pymc.cosmology.data.checks import content_hash
+from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.cosmology.variables import Law
 from bmc_pymc.models.protocol import RowSplit
 

@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.draws import Draws
 from bmc_pymc.errors import BMCError, naming
 from bmc_pymc.inference.chain_record import Priors
 from bmc_pymc.inference.jobs import Job, stream
-from bmc_pymc.inference.nesting import (
-    Nesting,
-)
+from bmc_pymc.inference.nesting import Nesting
 from bmc_pymc.inference.nulls import stated_pins
 from bmc_pymc.inference.outcomes import chain_outcome
 from bmc_pymc.inference.routes import Edge, unsettled
 from bmc_pymc.inference.stated_priors import StatedPriors, stated_priors
-from bmc_pymc.models.identity import digest
 from bmc_pymc.results.outcome import Outcome
 
 
@@ -86,7 +84,14 @@ class Chains:
     def _identity(self, name: str, nulls: object, seed: object) -> object:
         tree = self.stated[name].draws.tree
         arrays = [variable.values for node in tree.subtree for variable in node.data_vars.values()]
-        return name, digest(*arrays), tree["posterior"].attrs, self.metadata["priors"][name], nulls, seed
+        return (
+            name,
+            content_hash(*arrays),
+            tree["posterior"].attrs,
+            self.metadata["priors"][name],
+            nulls,
+            seed,
+        )
 
 
 def priors_by_chain(trees: Mapping[str, xr.DataTree], priors: Any) -> dict[str, Priors | None]:

@@ -1,6 +1,5 @@
 """Turn what the user passes into checked, read-only arrays."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -132,18 +131,6 @@ def row_indices(rows: ArrayLike, size: int) -> np.ndarray:
             "Give each row once; a mask must have dtype bool."
         )
     return read_only(chosen)
-
-
-def content_hash(*items: object) -> str:
-    """A hash of arrays and plain values that is the same in every process."""
-    digest = hashlib.sha256()
-    for item in items:
-        if isinstance(item, np.ndarray):
-            digest.update(repr(item.shape).encode())
-            digest.update(np.ascontiguousarray(item).data)
-        else:
-            digest.update(repr(item).encode())
-    return digest.hexdigest()
 
 
 class Locked:

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
+from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.cosmology.data.checks import (
     Locked,
     RowError,
-    content_hash,
     read_only,
     real_array,
     require,
