@@ -17,6 +17,8 @@ _MOST_STEPS = 400
 """Enough for a probability of e^-700, which is 37 standard deviations."""
 _MOVES = 3
 _SMALLEST_ISLAND = 10
+_MANY_DIMENSIONS = 10
+_TURNS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,7 @@ def reach(
     rng: np.random.Generator,
 ) -> Reached | None:
     """From draws of the density to where ``margin`` is not negative; None if it stops short of that."""
-    points = points[rng.permutation(len(points))[:_SIZE]]
+    whole, points = points, points[rng.permutation(len(points))[:_SIZE]]
     log_probability, level, gains = 0.0, -math.inf, []
     for step in range(1, _MOST_STEPS + 1):
         margins = margin(points)
@@ -49,7 +51,8 @@ def reach(
             return None
         kept = points[margins >= level]
         log_probability += math.log(len(kept) / len(points))
-        points = spread(within(density, lambda x, level=level: margin(x) >= level), kept, rng)  # type: ignore[misc]
+        cut = within(density, lambda x, level=level: margin(x) >= level)  # type: ignore[misc]
+        points = spread(cut, kept, rng, whole)
         if level == 0:
             return Reached(points=points, log_probability=log_probability, error=0.15 * math.sqrt(step))
     return None
@@ -88,9 +91,31 @@ def within(density: LogDensity, inside: Callable[[np.ndarray], np.ndarray]) -> L
     return cut
 
 
-def spread(density: LogDensity, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A full population from a few draws of the density."""
+def spread(density: LogDensity, seeds: np.ndarray, rng: np.random.Generator, whole: np.ndarray) -> np.ndarray:
+    """A full population from a few draws of a cut density. ``whole`` are draws of it without the cut."""
     points = seeds[rng.permutation(max(_SIZE, len(seeds)))[:_SIZE] % len(seeds)]
-    for _ in range(_MOVES + points.shape[1] // 10):
+    for _ in range(_MOVES):
         points = moved(density, 1.0, points, density(points), rng)
+    return _turned(density, points, whole, rng) if points.shape[1] >= _MANY_DIMENSIONS else points
+
+
+def _turned(
+    density: LogDensity, points: np.ndarray, whole: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Preconditioned Crank–Nicolson steps (Cotter et al. 2013), about a normal fit to ``whole``.
+
+    A random walk's steps shrink with the dimension, until the population stops short of the region.
+    """
+    centre, units = whole.mean(axis=0), whole.std(axis=0) + 1e-300
+    variances, axes = np.linalg.eigh(np.cov(((whole - centre) / units).T))
+    widths = np.sqrt(variances.clip(1e-12))
+    white, levels = (points - centre) / units @ axes / widths, density(points)
+    for _ in range(_TURNS):
+        angles = 10 ** rng.uniform(-1.3, 0, (len(points), 1))
+        turned = np.cos(angles) * white + np.sin(angles) * rng.standard_normal(white.shape)
+        trials = centre + turned * widths @ axes.T * units
+        heights = density(trials)
+        gains = heights - levels + (np.square(turned) - np.square(white)).sum(axis=1) / 2
+        taken = gains > -rng.exponential(size=len(points))
+        points[taken], white[taken], levels[taken] = trials[taken], turned[taken], heights[taken]
     return points

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,9 @@ from scipy.stats import beta
 from bmc_pymc.arrays.bridge import Integral
 from bmc_pymc.arrays.diagnostics import autocorrelation_time
 from bmc_pymc.arrays.exploration import explore
+from bmc_pymc.arrays.flow import Flow
 from bmc_pymc.arrays.flow_fit import can_fit, fit_flow
-from bmc_pymc.arrays.proposal import Weighted
+from bmc_pymc.arrays.proposal import Proposal, Weighted
 from bmc_pymc.arrays.splitting import Reached, islands, reach, spread, within
 from bmc_pymc.draws import Draws
 from bmc_pymc.errors import UnreliableEstimateError
@@ -26,6 +28,15 @@ _LEAST_DRAWS = 10
 """Effective draws on the rarer side, below which a count has no honest error."""
 _AGREEMENT = 5.0
 _LARGEST_ERROR = 0.3
+_DENSE_DIMENSIONS = 30
+"""Above this, flows are slow to fit and too sparse for a correlated posterior, so a normal is tried first."""
+_LEAST_EFFICIENCY = 0.05
+_NEGLIGIBLE = 1e-4
+"""A separate peak with less than this share of the region's mass is far inside the error."""
+_NO_PROPOSAL = (
+    "No proposal matches the model well enough in that region. Sample more, or make the quantity tested a "
+    "parameter of the model."
+)
 
 
 @dataclass(frozen=True)
@@ -145,13 +156,13 @@ def _part(
     size = population.effective_size(hits.astype(float))
     if hits.mean() * size >= _LEAST_DRAWS * (1 + 4 * bool(condition.relations)):
         error = (hits.mean() * size) ** -0.5
-        points = spread(cut, population.points[hits], rng)
+        points = spread(cut, population.points[hits], rng, population.points)
         pieces = [Reached(points=points, log_probability=math.log(hits.mean()), error=error)]
     else:
         pieces = _reached(population, condition, side, rng)
     units = np.ptp(np.quantile(population.points, [0.16, 0.84], axis=0), axis=0) + 1e-300
     parts = [island for piece in pieces for island in islands(piece, units, rng)]
-    found = _integrated(cut, parts, solver)
+    found = _integrated(cut, parts, population.points, solver)
     log_part = found.integral.log_z - population.whole.log_z
     error = math.hypot(found.integral.error, population.whole.error)
     # Importance sampling errs by missing mass, and so by falling short of these rougher figures.
@@ -203,29 +214,53 @@ def _margin(population: Population, branch: list[Relation]) -> Callable[[np.ndar
     return margin
 
 
-def _integrated(cut: Density, pieces: list[Reached], solver: Solver) -> Integration:
-    rng, shares = solver.rng, softmax([piece.log_probability for piece in pieces])
-    unreliable = UnreliableEstimateError(
-        "No proposal matches the model well enough in that region. Sample more, or make the quantity "
-        "tested a parameter of the model."
-    )
+def _normal_proposal(
+    cut: Density, points: np.ndarray, whole: np.ndarray, rng: np.random.Generator
+) -> Proposal:
+    """Refuses unless it fits well."""
+    clouds = [points]
+    for _ in range(8):
+        clouds.append(spread(cut, clouds[-1], rng, whole))
+    points = np.vstack(clouds[1:])
+    if can_fit(points):
+        proposal = Proposal((Flow.gaussian(points.mean(axis=0), np.cov(points.T)),))
+        if Weighted.drawn(cut, proposal, 4000, rng).efficiency > _LEAST_EFFICIENCY:
+            return proposal
+    raise UnreliableEstimateError(_NO_PROPOSAL)
+
+
+def _flow_proposal(
+    cut: Density, pieces: list[Reached], whole: np.ndarray, rng: np.random.Generator
+) -> Proposal:
     flows, weights = [], []
-    for piece, share in zip(pieces, shares, strict=True):
+    for piece, share in zip(pieces, softmax([piece.log_probability for piece in pieces]), strict=True):
         if share > 1e-6:
-            points = piece.points if len(piece.points) > 500 else spread(cut, piece.points, rng)
+            points = piece.points if len(piece.points) > 500 else spread(cut, piece.points, rng, whole)
             if not can_fit(points):
-                raise unreliable
+                raise UnreliableEstimateError(_NO_PROPOSAL)
             flows.append(fit_flow(points, len(points) / 4))
             weights.append(share + 0.1 / len(pieces))
     proposal, total = explore(cut, flows[int(np.argmax(weights))], cut.bounded, rng), sum(weights)
     for flow, weight in zip(flows, weights, strict=True):
         total += weight
         proposal = proposal.widened(flow, weight / total)
+    return proposal
+
+
+def _integrated(cut: Density, pieces: list[Reached], whole: np.ndarray, solver: Solver) -> Integration:
+    if cut.ndim > _DENSE_DIMENSIONS and len(pieces) == 1:
+        with suppress(UnreliableEstimateError):
+            return _weighed(cut, _normal_proposal(cut, pieces[0].points, whole, solver.rng), solver)
+    return _weighed(cut, _flow_proposal(cut, pieces, whole, solver.rng), solver)
+
+
+def _weighed(cut: Density, proposal: Proposal, solver: Solver) -> Integration:
+    rng = solver.rng
     sample = Weighted.drawn(cut, proposal, 4000, rng)
     sample = enlarged(cut, proposal, sample, rng, solver.target_error / 3, Weighted.integral)
     integral = sample.integral()
     if not (integral.reliable and integral.error < _LARGEST_ERROR):
-        raise unreliable
+        raise UnreliableEstimateError(_NO_PROPOSAL)
     found = Integration(
         integral=integral,
         method="importance sampling",
@@ -234,7 +269,7 @@ def _integrated(cut: Density, pieces: list[Reached], solver: Solver) -> Integrat
         points=sample.resampled(4000, rng),
     )
     result = search(found, np.vstack([solver.starts(cut), found.points[:1]]), rng)
-    if result.peak is not None:
+    if result.missed_share > _NEGLIGIBLE:
         raise UnreliableEstimateError(
             "That region has a separate part which the search for it missed. Join its parts with 'or'."
         )

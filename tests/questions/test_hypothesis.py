@@ -6,7 +6,8 @@ import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from known_models import Regression, assert_right
+from scipy import integrate, stats
 from scipy.special import logit
 
 import bmc_pymc as bmc
@@ -178,3 +179,26 @@ def test_the_branches_cover_exactly_their_side(text, side):
     values, condition = Values(list(grid), 36, grid.__getitem__), read_condition(text)
     covered = [np.all([each.holds(values) for each in branch], axis=0) for branch in condition.branches(side)]
     assert np.array_equal(np.any(covered, axis=0), condition.checked(values) == side)
+
+
+@pytest.mark.slow
+def test_a_far_region_among_a_hundred_correlated_parameters():
+    problem = Regression(100, 300)
+    result = bmc.hypothesis(problem.trace(), "b[0] > 0", model=problem.model(), random_seed=1)
+    sigmas = problem.mean[0] / problem.covariance[0, 0] ** 0.5
+    assert_right(result.log_bayes_factor, result.error, stats.norm.logcdf(sigmas) - stats.norm.logsf(sigmas))
+
+
+@pytest.mark.slow
+def test_a_far_region_of_a_hierarchical_scale():
+    y = np.random.default_rng(1).normal(0.3, 1.5, 40)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("theta", pm.Normal("mu"), pm.HalfNormal("tau", 2), shape=40), observed=y)
+
+    def posterior(tau):
+        return stats.multivariate_normal(cov=1 + np.eye(40) * (1 + tau**2)).pdf(y) * stats.norm.pdf(tau, 0, 2)
+
+    below, above = (integrate.quad(posterior, *ends, epsabs=0)[0] for ends in ((0, 2.2), (2.2, 9)))
+    trace = bmc.sample(model, random_seed=1, progressbar=False)
+    result = bmc.hypothesis(trace, "tau > 2.2", model=model, random_seed=1)
+    assert_right(result.log_posterior_odds, result.log_posterior_odds_error, np.log(above / below))
