@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 
 import numpy as np
@@ -55,6 +55,11 @@ def check_probability(argument: str, value: object) -> float:
             f"{argument}={brief(value)}: give a probability between 0 and 1, such as 0.95 for 95%."
         )
     return float(value)
+
+
+def check_reference(reference: str | None, names: Sequence[str]) -> str:
+    """The model that the others are measured against, which is the first unless one is named."""
+    return check_choice("reference", names[0] if reference is None else reference, names)
 
 
 def check_choice[T](argument: str, value: T, choices: Collection[T]) -> T:

@@ -1,7 +1,7 @@
 """The refusals."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 
 class BMCError(Exception):
@@ -17,10 +17,15 @@ class ImproperError(BMCError):
 
 
 @contextmanager
-def naming(model: str) -> Iterator[None]:
-    """Say which of several models a refusal is about."""
+def explained(before: str, after: str = "") -> Iterator[None]:
+    """Put a refusal in its setting, keeping its class."""
     try:
         yield
     except BMCError as error:
-        error.args = (f"Model {model!r}: {error}",)
+        error.args = (f"{before}: {error} {after}".rstrip(),)
         raise
+
+
+def naming(model: str) -> AbstractContextManager[None]:
+    """Say which of several models a refusal is about."""
+    return explained(f"Model {model!r}")

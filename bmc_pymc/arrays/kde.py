@@ -11,7 +11,7 @@ from bmc_pymc.arrays.density_checks import follows_power_law, repetition
 from bmc_pymc.arrays.local_likelihood import RUNG_RATIO, Kernels, Ladder, Support, kernels_at_origin
 from bmc_pymc.errors import BMCError
 
-MAX_DIMENSIONS = 3
+_MOST_DIMENSIONS = 3
 _FEWEST_DRAWS = 30
 _LARGEST_ERROR = 0.3
 """Past this the first-order error is itself in doubt."""
@@ -215,8 +215,8 @@ def _standardise(
     points, at, lower, upper, weights = (
         np.asarray(array, float) for array in (points, at, lower, upper, weights)
     )
-    if points.ndim != 2 or not 1 <= points.shape[1] <= MAX_DIMENSIONS:
-        raise BMCError(f"points of shape {points.shape}: give (n, d) with d from 1 to {MAX_DIMENSIONS}.")
+    if points.shape[1] > _MOST_DIMENSIONS:
+        raise _UnreliableError(f"a kernel estimate serves for at most {_MOST_DIMENSIONS} parameters at once")
     if not (np.isfinite(at) & (lower <= at) & (at <= upper)).all():
         raise BMCError(f"at={at}: give a finite point between the bounds {lower} and {upper}.")
     weights = weights / weights.sum()

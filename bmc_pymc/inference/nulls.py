@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bmc_pymc.arguments import brief
-from bmc_pymc.arrays.kde import MAX_DIMENSIONS, DensityEstimate, log_density_at, log_density_bound
+from bmc_pymc.arrays.kde import DensityEstimate, log_density_at, log_density_bound
 from bmc_pymc.draws import Draws, by_element, element, element_names, split_element
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.stated_priors import StatedPriors
@@ -186,24 +186,11 @@ def _kde_problem(draws: Draws, pins: list[Pin]) -> tuple[tuple[np.ndarray, np.nd
 
 def posterior_density(draws: Draws, pins: list[Pin]) -> DensityEstimate:
     """The kernel estimate of the marginal posterior density at the null."""
-    if len(pins) > MAX_DIMENSIONS:
-        reason = f"a kernel estimate serves for at most {MAX_DIMENSIONS} parameters at once"
-        return DensityEstimate(
-            log_density=np.nan,
-            error=np.inf,
-            influence=np.zeros(0),
-            bias=np.inf,
-            local_draws=0,
-            reliable=False,
-            reason=reason,
-        )
     arguments, options, log_jacobian = _kde_problem(draws, pins)
     estimate = log_density_at(*arguments, **options)
     return replace(estimate, log_density=estimate.log_density + log_jacobian)
 
 
 def posterior_density_bound(draws: Draws, pins: list[Pin]) -> float:
-    if len(pins) > MAX_DIMENSIONS:
-        return np.inf
     arguments, options, log_jacobian = _kde_problem(draws, pins)
     return log_density_bound(*arguments, **options) + log_jacobian

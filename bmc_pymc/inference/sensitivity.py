@@ -14,7 +14,7 @@ import pymc as pm
 import xarray as xr
 from pymc.printing import str_for_dist
 
-from bmc_pymc.arguments import RandomSeed, brief, check_choice, check_count, check_positive, seed_sequence
+from bmc_pymc.arguments import RandomSeed, brief, check_count, check_positive, check_reference, seed_sequence
 from bmc_pymc.draws import Draws, split_element
 from bmc_pymc.errors import BMCError, naming
 from bmc_pymc.inference.compare import compare
@@ -102,7 +102,7 @@ def prior_sensitivity(
     with quiet():
         spaces = _spaces(given, vary, listed, prior_potentials)
     names = list(spaces[0])
-    reference = check_choice("reference", names[0] if reference is None else reference, names)
+    reference = check_reference(reference, names)
     prior_series, seed, jobs = model_prior_series(model_priors, names), seed_identity(random_seed, root), []
     for name in names:
         work = CurveWork(

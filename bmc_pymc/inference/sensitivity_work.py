@@ -5,8 +5,8 @@ spread over the new prior itself, because the fit's own draws say nothing of the
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +20,7 @@ from bmc_pymc.arrays.diagnostics import normalised_weights, resample, weights_es
 from bmc_pymc.arrays.flow_fit import can_fit
 from bmc_pymc.arrays.proposal import Proposal, Weighted
 from bmc_pymc.draws import INDEPENDENT, Draws
-from bmc_pymc.errors import BMCError, naming
+from bmc_pymc.errors import BMCError, explained, naming
 from bmc_pymc.inference.integration import enlarged, proposal_limit
 from bmc_pymc.inference.nesting import AGREEMENT
 from bmc_pymc.inference.posterior import sample_posterior, solver_for
@@ -153,13 +153,8 @@ class CurveWork:
             weights=list(weights),
         )
 
-    @contextmanager
-    def _labelled(self, position: int) -> Iterator[None]:
-        try:
-            yield
-        except BMCError as error:
-            error.args = (f"For the value {self.labels[position]!r}: {error}",)
-            raise
+    def _labelled(self, position: int) -> AbstractContextManager[None]:
+        return explained(f"For the value {self.labels[position]!r}")
 
     def _probes(self, variants: list[Variant]) -> dict[int, _Probes]:
         """None at all unless the variants differ in their priors alone, so that they can be reweighted."""

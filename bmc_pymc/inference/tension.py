@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph import ancestors, graph_replace
 
 from bmc_pymc.arguments import RandomSeed, check_choice, check_positive, seed_sequence
-from bmc_pymc.errors import BMCError
+from bmc_pymc.errors import BMCError, explained
 from bmc_pymc.inference.jobs import stream
 from bmc_pymc.inference.occam import occam_of
 from bmc_pymc.inference.posterior import prior_mass
@@ -43,7 +43,7 @@ def tension(
 
     ``first`` and ``second`` name observed variables or likelihood Potentials; for a cosmology, data sets. Any
     other data are left out. Each part, and then both, are fitted with all of the model's parameters and
-    priors.
+    priors. A ``model`` of None means the enclosing ``with`` block's.
 
     ``target_error`` is for the evidence ratio. The errors of the other statistics fall as more ``draws`` are
     taken, in each of ``chains``.
@@ -62,12 +62,9 @@ def tension(
                     subject=subject, rng=stream(root, name), target_error=target, settings=settings
                 )
                 data = dict(zip(_SWITCHES, map(np.array, switches), strict=True))
-                try:
+                used = [term for side, on in zip(sides, switches, strict=True) if on for term in side]
+                with explained(f"In the fit to {used}"):
                     fits[name] = occam_of(solver, [form.with_data(data) for form in forms])
-                except BMCError as error:
-                    used = [term for side, on in zip(sides, switches, strict=True) if on for term in side]
-                    error.args = (f"In the fit to {used}: {error}",)
-                    raise
                 advance()
     one, other, joint = fits.values()
     return Tension(

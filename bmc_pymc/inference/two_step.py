@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 
 from bmc_pymc.arguments import (
     RandomSeed,
-    check_choice,
     check_count,
     check_positive,
     check_probability,
+    check_reference,
     seed_sequence,
 )
 from bmc_pymc.errors import BMCError, naming
@@ -87,7 +87,7 @@ def two_step(
             else _Masked.of(models, n_rows, observed, prior_potentials)
         )
     names = list(source.subjects)
-    reference = check_choice("reference", names[0] if reference is None else reference, names)
+    reference = check_reference(reference, names)
     prior_series = model_prior_series(model_priors, names)
     masks = training_masks(
         source.size, train=train, always=always, partitions=partitions, alternate=alternate, rng=stream(root)
@@ -277,7 +277,7 @@ def fractional_bayes_factor(
         subjects = subjects_of(models, prior_potentials)
         require_same_data(subjects)
     names = list(subjects)
-    reference = check_choice("reference", names[0] if reference is None else reference, names)
+    reference = check_reference(reference, names)
     prior_series = model_prior_series(model_priors, names)
     log_z, errors = {}, {}
     with quiet(), progress("Training", len(names), shown=progressbar) as advance:

@@ -1,14 +1,14 @@
 """The integrals behind partial Bayes factors, in pieces that can each be done anywhere."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from reprlib import repr as brief
 
 import numpy as np
 import pymc as pm
 
-from bmc_pymc.errors import BMCError, naming
+from bmc_pymc.arguments import brief
+from bmc_pymc.errors import BMCError, explained, naming
 from bmc_pymc.inference.nesting import require_same_data
 from bmc_pymc.inference.partitions_pool import Pool, Stages
 from bmc_pymc.inference.solver import Solver
@@ -22,17 +22,14 @@ _LEAST_POOLED = 8
 """Fewer training sets than this are each fitted."""
 
 
-@contextmanager
-def _training_on(mask: np.ndarray) -> Iterator[None]:
+def _training_on(mask: np.ndarray) -> AbstractContextManager[None]:
     """Say which training set a refusal is about."""
-    try:
-        yield
-    except BMCError as error:
-        if not mask.all():
-            rows = brief(np.flatnonzero(mask).tolist())
-            remedy = "Train on more rows, or put those that pin the parameters down in always=."
-            error.args = (f"Trained on the {mask.sum()} rows {rows}: {error} {remedy}",)
-        raise
+    if mask.all():
+        return nullcontext()
+    return explained(
+        f"Trained on the {mask.sum()} rows {brief(np.flatnonzero(mask).tolist())}",
+        "Train on more rows, or put those that pin the parameters down in always=.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -292,6 +292,6 @@ def _columns(where: str, own: Axes, wanted: Axes, free: np.ndarray) -> np.ndarra
         return places.transpose(*wanted).to_numpy().ravel()
     found, expected = (brief({dim: axis.tolist() for dim, axis in axes.items()}) for axes in (own, wanted))
     raise BMCError(
-        f"{where} has the shape or coordinates {found}, but another model has {expected}. Label its elements "
-        "with the same dims in every model, say with fixed= which ones a model leaves out, or choose models=."
+        f"{where} has the shape or coordinates {found}, but another model has {expected}. Say with fixed= "
+        "which elements a model leaves out, or name them along the same dims: 0, 1, ... are not names."
     )
