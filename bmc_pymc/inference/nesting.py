@@ -39,7 +39,7 @@ def declared_nestings(nested: Nested | None, names: Collection[str]) -> list[Nes
         ):
             if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)):
                 raise BMCError(
-                    f"nested[{null!r}]={brief(entry)}: give the larger model's name and the values, such as "
+                    f"nested[{null!r}]={brief(entry)}: give (larger model, values), such as "
                     "('full', {'b': 0.0}), or a list of such pairs."
                 )
             if pair[0] not in names or pair[0] == null:
