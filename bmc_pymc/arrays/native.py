@@ -212,9 +212,11 @@ def _floats_at(typing_context: Any, address: Any) -> Any:
 
 @_compiled
 def evaluate_rows(address: int, points: np.ndarray, data: np.ndarray, results: np.ndarray) -> None:
+    # Views of bare memory have no reference count, for which the threads would otherwise contend.
+    shared = numba.carray(_floats_at(np.int64(data.ctypes.data)), len(data))
     for n in range(len(points)):
         try:
-            result = _call(address, points[n], data)
+            result = _call(address, points[n], shared)
             for k in range(results.shape[1]):
                 results[n, k] = result[k]
         except Exception:

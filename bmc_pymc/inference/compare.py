@@ -115,7 +115,7 @@ def compare(
         nulls = {name: [nesting for nesting in tested if nesting.larger == name] for name in models}
         jobs = candidates.jobs(nestings, nulls, seed_identity(random_seed, root))
     finished = run_jobs(
-        jobs, "Fitting models", executor=executor, checkpoint=checkpoint, progressbar=progressbar
+        jobs, "Fitting models", executor=executor, checkpoint=checkpoint, progressbar=progressbar, cores=cores
     )
     outcomes = dict(zip(models, finished, strict=True))
     with quiet():

@@ -116,7 +116,7 @@ class Models:
                 kde_target=self.kde_target,
                 rng=stream(self.root, name),
             )
-            jobs.append(Job(work, partial(_identity, work, subject, seed)))
+            jobs.append(Job(work, partial(_identity, work, subject, seed), len(subject.graph.free)))
         return jobs
 
     def edge(self, nesting: Nesting, slot: int | None, outcomes: Mapping[str, Outcome]) -> Edge | None:

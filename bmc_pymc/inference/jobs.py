@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Executor, Future, as_completed
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,11 @@ import numpy as np
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.progress import progress
 from bmc_pymc.inference.runtime import quiet
+from bmc_pymc.interleaving import interleaved
 from bmc_pymc.storage.files import load, save
 
 type Folder = str | os.PathLike[str] | None
+type Works = Mapping[int, Callable[[], Any]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Job:
     identity: Callable[[], object]
     """Everything that the result depends on, as an object with an exact repr. Only a checkpoint asks for it.
     """
+    size: int = 0
+    """Anything that grows with the time that the work takes."""
 
 
 def stream(root: np.random.SeedSequence, *labels: object) -> np.random.Generator:
@@ -39,37 +44,55 @@ def seed_identity(random_seed: object, root: np.random.SeedSequence) -> object:
 
 
 def run_jobs(
-    jobs: Sequence[Job], description: str, *, executor: Executor | None, checkpoint: Folder, progressbar: bool
+    jobs: Sequence[Job],
+    description: str,
+    *,
+    executor: Executor | None,
+    checkpoint: Folder,
+    progressbar: bool,
+    cores: int | None = None,
 ) -> list[Any]:
-    """The jobs' results, in order."""
+    """The jobs' results, in order. Without an executor they overlap, unless ``cores`` holds some back."""
     if executor is not None and not callable(getattr(executor, "submit", None)):
         raise BMCError(f"executor={executor!r:.80}: give a concurrent.futures.Executor, or None.")
     paths = [_path(checkpoint, job) for job in jobs]
     results = {number: load(path) for number, path in enumerate(paths) if path and path.exists()}
-    pending = [number for number in range(len(jobs)) if number not in results]
-    futures: dict[Future, int] = {}
-    with progress(description, len(pending), shown=progressbar) as advance:
-        try:
-            if executor is None:
-                finished = ((number, _perform(jobs[number].work)) for number in pending)
-            else:
-                # The standard library's pickle cannot carry a PyMC model.
-                futures = {executor.submit(_perform, cloudpickle.dumps(jobs[n].work)): n for n in pending}
-                finished = ((futures[future], future.result()) for future in as_completed(futures))
-            for number, result in finished:
-                results[number] = result
-                if path := paths[number]:
-                    save(result, path)
-                advance()
-        finally:
-            for future in futures:
-                future.cancel()
+    # A long job that started last would finish alone.
+    longest_first = sorted(range(len(jobs)), key=lambda number: -jobs[number].size)
+    works = {number: jobs[number].work for number in longest_first if number not in results}
+    finished = _here(works, cores) if executor is None else _elsewhere(works, executor)
+    with progress(description, len(works), shown=progressbar) as advance, closing(finished):
+        for number, result in finished:
+            results[number] = result
+            if path := paths[number]:
+                save(result, path)
+            advance()
     return [results[number] for number in range(len(jobs))]
 
 
-def _perform(work: Callable[[], Any] | bytes) -> Any:
+def _here(works: Works, cores: int | None) -> Generator[tuple[int, Any]]:
     with quiet():
-        return (cloudpickle.loads(work) if isinstance(work, bytes) else work)()
+        if cores is None or cores >= (os.cpu_count() or 1):
+            yield from interleaved(works)
+        else:
+            yield from ((number, work()) for number, work in works.items())
+
+
+def _elsewhere(works: Works, executor: Executor) -> Generator[tuple[int, Any]]:
+    futures: dict[Future, int] = {}
+    try:
+        for number, work in works.items():
+            # The standard library's pickle cannot carry a PyMC model.
+            futures[executor.submit(_perform, cloudpickle.dumps(work))] = number
+        yield from ((futures[future], future.result()) for future in as_completed(futures))
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _perform(work: bytes) -> Any:
+    with quiet():
+        return cloudpickle.loads(work)()
 
 
 def _path(checkpoint: Folder, job: Job) -> Path | None:

@@ -1,6 +1,7 @@
 """One run of nutpie's NUTS on a density, in the coordinates of a flow."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import nutpie
@@ -10,6 +11,7 @@ from nutpie.compile_pymc import CompiledPyMCModel
 from bmc_pymc.arrays.flow import Flow
 from bmc_pymc.arrays.native import sampler_callbacks
 from bmc_pymc.errors import UnreliableEstimateError
+from bmc_pymc.interleaving import give_way_until
 from bmc_pymc.models.density import Density
 
 _STATISTICS = ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree_accept", "maxdepth_reached")
@@ -81,6 +83,7 @@ def run_nuts(
         blocking=False,
     )
     try:
+        give_way_until(lambda: _is_finished(sampler))
         batches, records = sampler.wait().get_arrow_trace()
     except BaseException as error:
         # A panic in Rust, as on an overflow, is no Exception and has no class that could be imported.
@@ -100,3 +103,11 @@ def run_nuts(
     errors = np.array([c.to_numpy(False) for c in column(records, "divergence_energy_error")])
     statistics["diverging"] &= np.isfinite(errors)
     return Run(flow.forward(z)[0].reshape(chains, draws, size), statistics)
+
+
+def _is_finished(sampler: Any) -> bool:
+    # nutpie 0.16 raises this where it means False.
+    try:
+        return sampler.is_finished
+    except TimeoutError:
+        return False

@@ -16,8 +16,11 @@ from pytensor.graph.traversal import toposort
 
 from bmc_pymc.arrays.flow import Flow
 from bmc_pymc.arrays.native import TERMS, evaluate_rows
+from bmc_pymc.interleaving import can_give_way, give_way_until
 from bmc_pymc.models.batching import numpy_function
 from bmc_pymc.models.protocol import Program
+
+_ROWS_WORTH_A_THREAD = 500
 
 
 def _hoistable(outputs: Sequence[Variable], point: Variable) -> list[Variable]:
@@ -97,11 +100,16 @@ class BoundKernel:
         def fill(some_points: np.ndarray, their_results: np.ndarray) -> None:
             evaluate_rows(self.kernel._address, some_points, self.data, their_results)
 
-        if (threads := min(threads, len(points) // 500)) < 2:
+        threads = min(threads, len(points) // _ROWS_WORTH_A_THREAD)
+        if threads < (1 if can_give_way() else 2):
             fill(points, results)
         else:
             with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(fill, np.array_split(points, threads), np.array_split(results, threads)))
+                pieces = zip(np.array_split(points, threads), np.array_split(results, threads), strict=True)
+                futures = [pool.submit(fill, *piece) for piece in pieces]
+                give_way_until(lambda: all(future.done() for future in futures))
+            for future in futures:
+                future.result()
         return results
 
     def header(self, flow: Flow) -> np.ndarray:
