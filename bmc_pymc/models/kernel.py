@@ -18,9 +18,12 @@ from bmc_pymc.arrays.flow import Flow
 from bmc_pymc.arrays.native import TERMS, evaluate_rows
 from bmc_pymc.interleaving import can_give_way, give_way_until
 from bmc_pymc.models.batching import numpy_function
+from bmc_pymc.models.products import with_plain_products
 from bmc_pymc.models.protocol import Program
 
 _ROWS_WORTH_A_THREAD = 500
+_NEEDLESS = ("dot_diag_to_elemwise", "selection_dot_to_indexing", "local_greedy_distributor")
+"""These slow rewrites have had their turn in `simplify`."""
 
 
 def _hoistable(outputs: Sequence[Variable], point: Variable) -> list[Variable]:
@@ -53,6 +56,7 @@ class Kernel:
 
     def __init__(self, program: Program, terms: list[Variable], data: Mapping[str, np.ndarray]) -> None:
         """``terms`` are the program's three, simplified."""
+        terms = with_plain_products(terms)
         hoisted = _hoistable(terms, program.point)
         self._names = list(program.inputs)
         self._prepare = numpy_function(list(program.inputs.values()), [pt.as_tensor(v) for v in hoisted])
@@ -71,7 +75,10 @@ class Kernel:
         # With fast math, fresh and cached code round differently, and then a seed would not fix the draws.
         with warnings.catch_warnings(action="ignore"), pytensor.config.change_flags(numba__fastmath=False):
             function = pytensor.function(
-                [program.point, packed], output, mode=get_mode("NUMBA"), on_unused_input="ignore"
+                [program.point, packed],
+                output,
+                mode=get_mode("NUMBA").excluding(*_NEEDLESS),
+                on_unused_input="ignore",
             )
             self._dispatcher = function.vm.jit_fn
             # The first call compiles, whether or not the density is defined at this point.
