@@ -26,7 +26,7 @@ def can_give_way() -> bool:
 def give_way_until(done: Callable[[], bool]) -> None:
     """Outside `interleaved` this returns at once, so the caller must still wait for its result."""
     while can_give_way() and not done():
-        getcurrent().parent.switch()  # type: ignore[union-attr]
+        getcurrent().parent.switch()
 
 
 def interleaved[Key, Result](works: Mapping[Key, Callable[[], Result]]) -> Generator[tuple[Key, Result]]:

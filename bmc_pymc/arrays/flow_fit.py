@@ -155,6 +155,9 @@ def _fit_in_order(
         table[i, layout.FIRST_TERM] = first_term
         chosen = zip(pairs[in_mean + in_scale], [*mean, *log_scale], strict=True)
         terms += [(pair[0], pair[1], coefficient) for pair, coefficient in chosen]
+    # The hinges are half the cost of the map, and most go unused.
+    used = np.isin(1 + np.arange(ndim * FEATURES), np.array(terms)[:, :2]).reshape(ndim, FEATURES)
+    table[:, layout.HINGE_WIDTH : layout.HINGE_WIDTH + HINGES] *= used[:, 1:]
     return Flow(table, np.array(terms, dtype=float))
 
 
@@ -166,7 +169,6 @@ def _place_hinges(row: np.ndarray, values: np.ndarray) -> None:
     """
     side = 1.0 if np.mean(values * values * values) < 0 else -1.0
     *marks, end = np.quantile(side * values, [*_HINGE_QUANTILES, 0.999])
-    row[layout.HAS_HINGES] = 1
     row[layout.HINGE_PLACE : layout.HINGE_PLACE + HINGES] = side * end
     row[layout.HINGE_WIDTH : layout.HINGE_WIDTH + HINGES] = side * np.maximum(
         (end - np.array(marks)) / 3, 0.02

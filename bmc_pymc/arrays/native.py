@@ -21,14 +21,15 @@ FEATURES = 1 + HINGES
 KNOTS = 9
 
 # The columns of `Flow.table`, which has a row for each coordinate, in the order in which they are made.
-TARGET, CENTRE, SPREAD, FIRST_TERM, FIRST_SCALE_TERM, END_TERM, HAS_HINGES, KNOT_STEP = range(8)
-SHEAR, SHEAR_SOURCE = 8, 9
+TARGET, CENTRE, SPREAD, FIRST_TERM, FIRST_SCALE_TERM, END_TERM, KNOT_STEP = range(7)
+SHEAR, SHEAR_SOURCE = 7, 8
 """First row only. If set, it makes sigmoid(target) + shear * sigmoid(source) in place of its target.
 
 That is a straight line between two bounded variables, which their logit transforms would bend.
 """
-HINGE_PLACE = 10
+HINGE_PLACE = 9
 HINGE_WIDTH = HINGE_PLACE + HINGES
+"""0 for a hinge that no term reads."""
 LOG_SLOPE = HINGE_WIDTH + HINGES
 KNOT_VALUE = LOG_SLOPE + KNOTS
 CURVATURE = KNOT_VALUE + KNOTS
@@ -43,9 +44,10 @@ def _set_features(
 ) -> None:
     features[start] = value
     slopes[start] = 1.0
-    if row[HAS_HINGES]:
-        for k in range(HINGES):
-            width = row[HINGE_WIDTH + k]
+    for k in range(HINGES):
+        width = row[HINGE_WIDTH + k]
+        slopes[start + 1 + k] = 0.0
+        if width != 0:
             excess = (value - row[HINGE_PLACE + k]) / width
             decay = math.exp(-abs(excess))
             features[start + 1 + k] = abs(width) * (max(excess, 0.0) + math.log1p(decay))
@@ -155,7 +157,7 @@ def pull_back(
         row = table[i]
         start = 1 + i * FEATURES
         pull = x_gradient[int(row[TARGET])] * row[SPREAD]
-        for k in range(start, start + (FEATURES if row[HAS_HINGES] else 1)):
+        for k in range(start, start + FEATURES):
             pull += adjoint[k] * slopes[k]
         z_gradient[i] = pull * partials[start] + partials[start + 2]
         for t in range(int(row[FIRST_TERM]), int(row[END_TERM])):
@@ -185,16 +187,18 @@ def transport_rows(
 TERMS = 3
 """A kernel returns the log prior, Jacobian and likelihood, then the gradient of their sum."""
 _VECTOR = types.float64[::1]
-_SIGNATURE = _VECTOR(_VECTOR, _VECTOR)
+KERNEL_SIGNATURE = _VECTOR(_VECTOR, _VECTOR)
 
 
 @intrinsic
 def _call(typing_context: Any, address: Any, point: Any, data: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         convention = context.call_conv
-        function_type = convention.get_function_type(_VECTOR, _SIGNATURE.args)
+        function_type = convention.get_function_type(_VECTOR, KERNEL_SIGNATURE.args)
         function = builder.inttoptr(arguments[0], function_type.as_pointer())
-        status, result = convention.call_function(builder, function, _VECTOR, _SIGNATURE.args, arguments[1:])
+        status, result = convention.call_function(
+            builder, function, _VECTOR, KERNEL_SIGNATURE.args, arguments[1:]
+        )
         with cgutils.if_unlikely(builder, status.is_error):
             convention.return_status_propagate(builder, status)
         return result

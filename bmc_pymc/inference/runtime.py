@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pytensor
 from threadpoolctl import threadpool_limits
 
 # PyTensor's functions keep their working storage to themselves, so two threads must not call one at once.
@@ -17,8 +18,14 @@ _graph_lock = threading.RLock()
 def quiet() -> Iterator[None]:
     """What the libraries would warn of is checked here, and ends in a remedy or a refusal."""
     loggers = [logging.getLogger(name) for name in ("pymc", "pytensor")]
-    # BLAS rounds differently with each number of threads, and then a seed would not fix the draws.
-    with _graph_lock, warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):
+    with (
+        _graph_lock,
+        warnings.catch_warnings(action="ignore"),
+        # BLAS rounds differently with each number of threads, and then a seed would not fix the draws.
+        threadpool_limits(1, "blas"),
+        # Nobody sees where these graphs' variables were made, and recording it takes a tenth of their time.
+        pytensor.config.change_flags(traceback__limit=0),
+    ):
         levels, thresholds = [logger.level for logger in loggers], gc.get_threshold()
         # Rewriting a graph makes so many objects that collecting them at the usual rate takes a sixth of its
         # time.

@@ -12,7 +12,9 @@ from pytensor.gradient import NullTypeGradError
 from bmc_pymc.arrays.native import TERMS
 from bmc_pymc.models.batching import BatchedFunction, simplify
 from bmc_pymc.models.graph import Assembly, ModelGraph
-from bmc_pymc.models.kernel import BoundKernel, Kernel
+from bmc_pymc.models.hoisting import Hoisted
+from bmc_pymc.models.kernel import Code, Kernel, code_for
+from bmc_pymc.models.products import with_plain_products
 from bmc_pymc.models.protocol import Program, SharedDensity
 
 _KEPT_PROGRAMS = 16
@@ -21,9 +23,13 @@ _KEPT_PROGRAMS = 16
 class Evaluators:
     """The callable forms of one program, each made when it is first needed."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.kernel: Kernel | None = None
+    def __init__(self, program: Program, *, in_bulk: bool = False) -> None:
+        """A program that serves many fits, ``in_bulk``, repays code of its own for values without
+        gradients.
+        """
+        self.program, self.in_bulk = program, in_bulk
+        self._hoisted: Hoisted | None = None
+        self._code: dict[bool, Code] = {}
         self._variables: dict[tuple[str, ...], BatchedFunction] = {}
 
     def _batched(self, outputs: list[pt.TensorVariable]) -> BatchedFunction:
@@ -46,11 +52,19 @@ class Evaluators:
 
     @property
     def differentiable(self) -> bool:
-        return self.kernel is not None or self._gradient is not None
+        return True in self._code or self._gradient is not None
 
     @cached_property
     def value_and_gradient(self) -> BatchedFunction:
         return self._batched([pt.add(*self.simplified), self._gradient])
+
+    def kernel(self, data: Mapping[str, np.ndarray], *, gradient: bool) -> Kernel:
+        if self._hoisted is None:
+            terms = with_plain_products(self.simplified)
+            self._hoisted = Hoisted(self.program, terms, data, scalars=not self.in_bulk)
+        if gradient not in self._code:
+            self._code[gradient] = code_for(self._hoisted.graph, gradient=gradient)
+        return Kernel(self._code[gradient], self._hoisted.pack(data))
 
     def variables(self, names: tuple[str, ...]) -> BatchedFunction:
         if names not in self._variables:
@@ -98,10 +112,12 @@ class Density:
             return np.isclose(low - far_low, 2, atol=1e-3) & np.isclose(high - far_high, 2, atol=1e-3)
 
     @cached_property
-    def kernel(self) -> BoundKernel:
-        if self.evaluators.kernel is None:
-            self.evaluators.kernel = Kernel(self.evaluators.program, self.evaluators.simplified, self.data)
-        return self.evaluators.kernel.bind(self.data)
+    def kernel(self) -> Kernel:
+        return self.evaluators.kernel(self.data, gradient=True)
+
+    @cached_property
+    def _terms_kernel(self) -> Kernel:
+        return self.evaluators.kernel(self.data, gradient=False) if self.evaluators.in_bulk else self.kernel
 
     def with_data(self, data: Mapping[str, np.ndarray]) -> "Density":
         return replace(self, data={**self.data, **data})
@@ -113,7 +129,7 @@ class Density:
         if finite.any():
             whole = self._whole(points[finite])
             if self.compiled:
-                terms[finite] = self.kernel(whole, self.threads)[:, :TERMS]
+                terms[finite] = self._terms_kernel(whole, self.threads)[:, :TERMS]
             else:
                 terms[finite] = np.column_stack(self.evaluators.terms(whole, *self._inputs))
         return np.where(np.isfinite(terms), terms, -np.inf)
@@ -185,7 +201,7 @@ _shared_programs: OrderedDict[str, Evaluators] = OrderedDict()
 
 
 def shared_density(shared: SharedDensity) -> Density:
-    evaluators = _shared_programs.pop(shared.key, None) or Evaluators(shared.build())
+    evaluators = _shared_programs.pop(shared.key, None) or Evaluators(shared.build(), in_bulk=True)
     _shared_programs[shared.key] = evaluators
     if len(_shared_programs) > _KEPT_PROGRAMS:
         _shared_programs.popitem(last=False)

@@ -1,111 +1,67 @@
-"""A program's density and gradient as machine code."""
+"""A program's density, with or without its gradient, as machine code."""
 
-import math
 import warnings
-from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.mode import get_mode
-from pytensor.graph import Constant, Variable, graph_replace
-from pytensor.graph.traversal import toposort
 
 from bmc_pymc.arrays.flow import Flow
-from bmc_pymc.arrays.native import TERMS, evaluate_rows
+from bmc_pymc.arrays.native import KERNEL_SIGNATURE, TERMS, evaluate_rows
 from bmc_pymc.interleaving import can_give_way, give_way_until
-from bmc_pymc.models.batching import numpy_function
-from bmc_pymc.models.products import with_plain_products
-from bmc_pymc.models.protocol import Program
+from bmc_pymc.models.hoisting import BareGraph
 
 _ROWS_WORTH_A_THREAD = 500
 _NEEDLESS = ("dot_diag_to_elemwise", "selection_dot_to_indexing", "local_greedy_distributor")
 """These slow rewrites have had their turn in `simplify`."""
 
 
-def _hoistable(outputs: Sequence[Variable], point: Variable) -> list[Variable]:
-    """The arrays of data, and the functions of inputs, that the point's own part of the graph reads."""
-    varying, from_inputs, hoisted = {point}, set[Variable](), {}
-    for node in toposort(outputs):
-        from_inputs.update(v for v in node.inputs if v.owner is None and not isinstance(v, Constant))
-        if any(variable in varying for variable in node.inputs):
-            varying.update(node.outputs)
-            hoisted.update(dict.fromkeys(variable for variable in node.inputs if variable not in varying))
-        elif any(variable in from_inputs for variable in node.inputs):
-            from_inputs.update(node.outputs)
-    hoisted.update(dict.fromkeys(output for output in outputs if output not in varying))
+class Code:
+    """PyTensor's compiled function of a point and a vector of data, to be called by its address."""
 
-    def is_data(variable: Variable) -> bool:
-        return (
-            isinstance(variable, Constant)
-            and getattr(variable.data, "size", 0) > 8
-            and "float" in variable.dtype
-        )
-
-    return [variable for variable in hoisted if variable in from_inputs or is_data(variable)]
-
-
-class Kernel:
-    """All that does not depend on the point is worked out beforehand and passed as one vector.
-
-    So the machine code holds no data, and PyTensor's disk cache serves any data of the same shape.
-    """
-
-    def __init__(self, program: Program, terms: list[Variable], data: Mapping[str, np.ndarray]) -> None:
-        """``terms`` are the program's three, simplified."""
-        terms = with_plain_products(terms)
-        hoisted = _hoistable(terms, program.point)
-        self._names = list(program.inputs)
-        self._prepare = numpy_function(list(program.inputs.values()), [pt.as_tensor(v) for v in hoisted])
-        shapes = [part.shape for part in self._prepare(*(data[name] for name in self._names))]
-        ends = np.cumsum([0, *(math.prod(shape) for shape in shapes)]).tolist()
-        packed = pt.tensor("data", shape=(ends[-1],))
-        parts = {
-            variable: variable.type.filter_variable(
-                (packed[start:end].reshape(shape) if shape else packed[start]).astype(variable.dtype)
-            )
-            for variable, shape, start, end in zip(hoisted, shapes, ends, ends[1:], strict=False)
-        }
-        terms = [term.astype("float64") for term in graph_replace(terms, parts, strict=False)]
-        gradient = pt.grad(pt.add(*terms), program.point, disconnected_inputs="ignore")
-        output = pt.concatenate([pt.stack(terms), gradient])
+    def __init__(self, graph: BareGraph, gradient: bool) -> None:
+        self.size = graph.point.type.shape[0]
+        self.width = TERMS + gradient * self.size
+        output = pt.stack(graph.outputs)
+        if gradient:
+            slopes = pt.grad(pt.add(*graph.outputs), graph.point, disconnected_inputs="ignore")
+            output = pt.concatenate([output, slopes])
+        mode = get_mode("NUMBA").excluding(*_NEEDLESS)
         # With fast math, fresh and cached code round differently, and then a seed would not fix the draws.
         with warnings.catch_warnings(action="ignore"), pytensor.config.change_flags(numba__fastmath=False):
             function = pytensor.function(
-                [program.point, packed],
-                output,
-                mode=get_mode("NUMBA").excluding(*_NEEDLESS),
-                on_unused_input="ignore",
+                [graph.point, graph.data], output, mode=mode, on_unused_input="ignore"
             )
             self._dispatcher = function.vm.jit_fn
-            # The first call compiles, whether or not the density is defined at this point.
-            with suppress(ArithmeticError, AssertionError, IndexError, ValueError):
-                self._dispatcher(np.zeros(program.point.type.shape), self.bind(data).data)
+            self._dispatcher.compile(self._dispatcher.fold_argument_types(KERNEL_SIGNATURE.args, {})[1])
         # Numba passes a tuple of arrays exactly as it passes the arrays, so the callers' signature fits.
         (built,) = self._dispatcher.overloads.values()
-        self._address = built.library.get_pointer_to_function(built.fndesc.llvm_func_name)
-        self._size = program.point.type.shape[0]
+        self.address = built.library.get_pointer_to_function(built.fndesc.llvm_func_name)
 
-    def bind(self, data: Mapping[str, np.ndarray]) -> "BoundKernel":
-        with np.errstate(all="ignore"):
-            parts = self._prepare(*(data[name] for name in self._names))
-        return BoundKernel(self, np.concatenate([np.empty(0), *(part.ravel() for part in parts)]))
+
+@lru_cache(maxsize=64)
+def code_for(graph: BareGraph, *, gradient: bool) -> Code:
+    """The code holds no data, so models that differ only in their numbers share it."""
+    return Code(graph, gradient)
 
 
 @dataclass(frozen=True)
-class BoundKernel:
-    kernel: Kernel
+class Kernel:
+    """Code with the data of one model."""
+
+    code: Code
     data: np.ndarray
 
     def __call__(self, points: np.ndarray, threads: int = 1) -> np.ndarray:
         """A row for each point: see `TERMS`."""
-        points, results = np.array(points, order="C"), np.zeros((len(points), TERMS + points.shape[1]))
+        points, results = np.array(points, order="C"), np.zeros((len(points), self.code.width))
 
         def fill(some_points: np.ndarray, their_results: np.ndarray) -> None:
-            evaluate_rows(self.kernel._address, some_points, self.data, their_results)
+            evaluate_rows(self.code.address, some_points, self.data, their_results)
 
         threads = min(threads, len(points) // _ROWS_WORTH_A_THREAD)
         if threads < (1 if can_give_way() else 2):
@@ -123,4 +79,4 @@ class BoundKernel:
         """What the sampler's callback reads: addresses, so this object and the flow must outlive it."""
         data = self.data.ctypes.data, len(self.data)
         arrays = flow.table.ctypes.data, flow.terms.ctypes.data, len(flow.terms)
-        return np.array([self.kernel._address, *data, *arrays, self.kernel._size], dtype=np.int64)
+        return np.array([self.code.address, *data, *arrays, self.code.size], dtype=np.int64)
