@@ -16,7 +16,6 @@ type LogDensity = Callable[[np.ndarray], np.ndarray]
 
 MOST_UNREACHED = 0.006
 """The share of a density that may lie where a trusted proposal is far too thin."""
-_FAR_TOO_THIN = math.log(30)
 _OUTSIZED = 10.0
 _MOST_CLOUD_DIMENSIONS = 16
 
@@ -67,10 +66,12 @@ class Proposal:
         parts = zip(self._parts, self.shares, strict=True)
         return np.logaddexp.reduce([part.log_density(points) + np.log(share) for part, share in parts])
 
-    def unreached(self, density: LogDensity, points: np.ndarray, log_z: float) -> float:
-        """The share of these draws of the density that lie where the proposal goes far too seldom."""
+    def unreached(self, density: LogDensity, points: np.ndarray, log_z: float, by: float = 30) -> float:
+        """The share of these draws of the density that lie where the proposal goes ``by`` times
+        too seldom.
+        """
         points = points[:: -(-len(points) // 2500)]
-        return float(np.mean(density(points) - self.log_density(points) > log_z + _FAR_TOO_THIN))
+        return float(np.mean(density(points) - self.log_density(points) > log_z + math.log(by)))
 
     @property
     def _parts(self) -> tuple[Flow | Clouds, ...]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.progress import progress
-from bmc_pymc.inference.runtime import quiet
+from bmc_pymc.inference.runtime import CORES, quiet
 from bmc_pymc.interleaving import interleaved
 from bmc_pymc.storage.files import load, save
 
@@ -72,7 +72,7 @@ def run_jobs(
 
 def _here(works: Works, cores: int | None) -> Generator[tuple[int, Any]]:
     with quiet():
-        if cores is None or cores >= (os.cpu_count() or 1):
+        if cores is None or cores >= CORES:
             yield from interleaved(works)
         else:
             yield from ((number, work()) for number, work in works.items())

@@ -1,7 +1,6 @@
 """The evidence of one density with the mean and the variance of its ln L, and the errors of all three."""
 
 import math
-import os
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,7 +48,7 @@ def _by_tempering(solver: Solver, density: Density) -> Occam | None:
     smooth = density.evaluators.differentiable and not density.discrete.any()
     if not smooth or subject.doubtful_terms or not 1 < density.ndim <= _MOST_TEMPERED_DIMENSIONS:
         return None
-    density = replace(density, compiled=True, threads=solver.settings.cores or os.cpu_count() or 1)
+    density = replace(density, compiled=True, threads=solver.settings.threads)
     flow, points = first_guess(density, solver.starts(density), rng)
     proposal = explore(density, flow or Flow.gaussian(points[0], np.ones(density.ndim)), density.bounded, rng)
     probe = Weighted.drawn(density, proposal, 10_000, rng)

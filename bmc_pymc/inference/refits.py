@@ -1,6 +1,5 @@
 """The integral of one density after another, each with other data, at the least cost that can be checked."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,8 +26,8 @@ _WALKERS = 120
 _ROUNDS = 6
 _WIDE_SHARE = 0.12
 _MOST_STRAYS = 0.03
-_STRAY = math.log(8)
-"""A draw of the density has strayed if the proposal goes there this much too seldom."""
+_STRAY = 8
+"""A draw of the density has strayed if the proposal goes there this many times too seldom."""
 
 
 def careful(solver: Solver, forms: list[Density]) -> tuple[Fit | None, Integration]:
@@ -73,9 +72,8 @@ class Refitter:
         walkers, levels = sample.points[rows], sample.log_density[rows]
         for _ in range(2):
             walkers = moved(density, 1.0, walkers, levels, rng)
-        ratios = levels - proposal.log_density(walkers)
         needed = min(int(1.2 * (1 / sample.efficiency - 1) / self.target_error**2), 100_000) - len(sample)
-        if np.mean(ratios > sample.integral().log_z + _STRAY) > _MOST_STRAYS:
+        if proposal.unreached(density, walkers, sample.integral().log_z, _STRAY) > _MOST_STRAYS:
             return None
         if needed > 0:
             sample = sample.joined(Weighted.drawn(density, proposal, needed, rng))

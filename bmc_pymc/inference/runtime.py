@@ -7,8 +7,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numba
 import pytensor
 from threadpoolctl import threadpool_limits
+
+CORES: int = numba.config.NUMBA_DEFAULT_NUM_THREADS
+"""Those that this process may use, which on a cluster are fewer than the machine has."""
 
 # PyTensor's functions keep their working storage to themselves, so two threads must not call one at once.
 _graph_lock = threading.RLock()

@@ -2,7 +2,6 @@
 normal.
 """
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -19,6 +18,7 @@ from bmc_pymc.arrays.optimise import climb, laplace_covariance
 from bmc_pymc.arrays.proposal import MOST_UNREACHED, Proposal, Weighted
 from bmc_pymc.errors import BMCError, UnreliableEstimateError
 from bmc_pymc.inference.nuts import Run, run_nuts
+from bmc_pymc.inference.runtime import CORES
 from bmc_pymc.models.density import Density
 
 NUTS, METROPOLIS = "NUTS", "independence Metropolis, with a proposal fitted to NUTS draws"
@@ -49,6 +49,10 @@ class Settings:
         for name in ("tune", "cores"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
+
+    @property
+    def threads(self) -> int:
+        return self.cores or CORES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +137,7 @@ def sample_density(
     """``forms`` are one posterior in other coordinates: each is tried briefly, the best at length."""
     failed = []
     for density, points in zip(forms, starts, strict=True):
-        fast = replace(density, compiled=True, threads=settings.cores or os.cpu_count() or 1)
+        fast = replace(density, compiled=True, threads=settings.threads)
         fit = _pilot(fast, points, rng, settings)
         attempts = _attempts(fit, rng, settings, _ATTEMPTS)
         for fit in islice(attempts, 2):
@@ -285,6 +289,6 @@ def _run(
         draws=settings.draws,
         tune=max(tune, settings.tune or 0),
         chains=settings.chains,
-        cores=min(settings.chains, settings.cores or os.cpu_count() or 1),
+        cores=min(settings.chains, settings.threads),
         target_accept=settings.target_accept,
     )
