@@ -249,9 +249,11 @@ def _flowed_density(
     if not math.isfinite(value):
         return 4
     pull_back(table, terms, result[TERMS:], gradient, work)
+    # Refusing a point whose gradient alone is undefined would cut its region out of the draws. Any force that
+    # depends only on the position leaves NUTS exact, and the flow's own is nearly right.
     for k in range(size):
         if not math.isfinite(gradient[k]):
-            return 3
+            gradient[k] = -z_pointer[k]
     return 0
 
 

@@ -96,6 +96,11 @@ def compare(
             if traces is not None or prior_potentials is not None:
                 raise BMCError("traces= and prior_potentials= are for PyMC models, and these are chains.")
             candidates = Chains(models, priors, root)
+        elif any(isinstance(model, xr.DataTree) for model in models.values()):
+            raise BMCError(
+                "models mixes PyMC models with chains or traces. Give only models, with any traces of theirs "
+                "in traces=, or only chains."
+            )
         elif priors is not None:
             raise BMCError("priors= is for chains: a PyMC model holds its own priors.")
         else:

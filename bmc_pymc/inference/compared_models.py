@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bmc_pymc.arrays.diagnostics import RELIABLE_PARETO_K, log_mean, pareto_k
+from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.draws import Draws
 from bmc_pymc.errors import BMCError, naming
 from bmc_pymc.inference.jobs import Job, stream
@@ -29,7 +30,7 @@ from bmc_pymc.inference.routes import Edge, unlinked, unsettled
 from bmc_pymc.inference.sampling import Settings
 from bmc_pymc.inference.solver import Solver
 from bmc_pymc.inference.traces import free_values, verify_trace
-from bmc_pymc.models.identity import digest, identity_of
+from bmc_pymc.models.identity import identity_of
 from bmc_pymc.models.subject import Subject
 from bmc_pymc.results.outcome import Outcome
 
@@ -217,7 +218,7 @@ def _holds_more(
 
 
 def _identity(work: ModelWork, subject: Subject, seed: object) -> object:
-    draws = None if work.trace is None else digest(*free_values(subject, Draws(work.trace)).values())
+    draws = None if work.trace is None else content_hash(*free_values(subject, Draws(work.trace)).values())
     nulls = [{name: np.asarray(value).tolist() for name, value in null.items()} for null in work.nulls]
     options = replace(work.settings, cores=None), work.target_error, work.kde_target, work.cancelled
     return work.name, identity_of(subject), draws, nulls, options, seed

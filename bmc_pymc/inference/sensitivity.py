@@ -15,6 +15,7 @@ import xarray as xr
 from pymc.printing import str_for_dist
 
 from bmc_pymc.arguments import RandomSeed, brief, check_count, check_positive, check_reference, seed_sequence
+from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.draws import Draws, split_element
 from bmc_pymc.errors import BMCError, naming
 from bmc_pymc.inference.compare import compare
@@ -27,7 +28,7 @@ from bmc_pymc.inference.sensitivity_chains import chain_curve
 from bmc_pymc.inference.sensitivity_priors import is_frozen, is_random
 from bmc_pymc.inference.sensitivity_work import CurveWork
 from bmc_pymc.inference.stated_priors import stated_priors
-from bmc_pymc.models.identity import digest, identity_of
+from bmc_pymc.models.identity import identity_of
 from bmc_pymc.models.protocol import snapshot
 from bmc_pymc.models.subject import PriorPotentials, Subject, subjects_of
 from bmc_pymc.results.comparison import Comparison
@@ -201,7 +202,7 @@ def _identity(work: CurveWork, seed: object) -> object:
     with naming(work.name):
         variants = work.variants()
     models = {subject: identity_of(subject) for subject in {variant.subject for variant in variants}}
-    priors = [(models[variant.subject], digest(*variant.data.values())) for variant in variants]
+    priors = [(models[variant.subject], content_hash(*variant.data.values())) for variant in variants]
     return "sensitivity", work.name, work.vary, priors, work.draws, work.target_error, seed
 
 

@@ -19,6 +19,7 @@ from bmc_pymc.arguments import (
     check_reference,
     seed_sequence,
 )
+from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.errors import BMCError, naming
 from bmc_pymc.inference.jobs import Folder, Job, run_jobs, seed_identity, stream
 from bmc_pymc.inference.nesting import require_same_data
@@ -27,7 +28,7 @@ from bmc_pymc.inference.progress import progress
 from bmc_pymc.inference.runtime import quiet
 from bmc_pymc.inference.solver import Solver
 from bmc_pymc.inference.two_step_work import Builder, MaskedWork, RebuiltWork
-from bmc_pymc.models.identity import digest, identity_of
+from bmc_pymc.models.identity import identity_of
 from bmc_pymc.models.rows import row_density, split_variables, tempered_density
 from bmc_pymc.models.subject import PriorPotentials, Subject, subjects_of
 from bmc_pymc.results.comparison import Comparison
@@ -164,7 +165,7 @@ class _Masked:
                 "two_step",
                 work.name,
                 model_identity(self.subjects[work.name]),
-                digest(work.masks),
+                content_hash(work.masks),
                 options,
             )
 
@@ -177,7 +178,7 @@ class _Masked:
                     observed=self.observed[name],
                     masks=block,
                     target_error=target,
-                    rng=stream(root, name, digest(block)),
+                    rng=stream(root, name, content_hash(block)),
                 )
                 jobs.append(Job(work, partial(identity, work)))
         return jobs
@@ -232,7 +233,7 @@ class _Rebuilt:
     ) -> list[Job]:
         def identity(work: RebuiltWork) -> object:
             models = [(name, identity_of(subject)) for name, subject in work.subjects().items()]
-            return "two_step", models, digest(work.mask), work.target_error, seed
+            return "two_step", models, content_hash(work.mask), work.target_error, seed
 
         works = [
             RebuiltWork(
@@ -242,7 +243,7 @@ class _Rebuilt:
                 names=list(self.subjects),
                 prior_potentials=self.prior_potentials,
                 target_error=targets[0] if mask.all() else targets[1],
-                rng=stream(root, digest(mask)),
+                rng=stream(root, content_hash(mask)),
             )
             for mask in [np.ones(self.size, dtype=bool), *masks]
         ]

@@ -1,24 +1,12 @@
 """Telling whether a model is the same as one that was fitted before, perhaps by another process."""
 
-import hashlib
-
 import numpy as np
 from pytensor.graph import Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 
+from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.models.subject import Subject
-
-
-def digest(*parts: object) -> str:
-    """Of arrays and of objects with an exact repr."""
-    hasher = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray) and part.dtype != object:
-            hasher.update(f"{part.dtype}{part.shape}".encode() + part.tobytes())
-        else:
-            hasher.update(repr(part).encode())
-    return hasher.hexdigest()
 
 
 def identity_of(subject: Subject) -> str:
@@ -27,7 +15,7 @@ def identity_of(subject: Subject) -> str:
     program = density.evaluators.program
     outputs = [program.log_prior, program.log_jacobian, program.log_likelihood, *program.variables.values()]
     probes = density.terms(np.random.default_rng(0).logistic(size=(32, density.ndim)))
-    return digest(
+    return content_hash(
         _structure([program.point, *program.inputs.values()], outputs),
         *(np.asarray(value) for value in density.data.values()),
         [f"{value:.9g}" for value in probes.ravel()],
@@ -42,11 +30,11 @@ def _structure(inputs: list[Variable], outputs: list[Variable]) -> str:
     labels = {variable: str(number) for number, variable in enumerate(inputs)}
 
     def label(variable: Variable) -> str:
-        return digest(variable.data) if isinstance(variable, Constant) else labels.get(variable, "")
+        return content_hash(variable.data) if isinstance(variable, Constant) else labels.get(variable, "")
 
     for node in toposort(outputs):
         op = node.op
         inner = _structure(op.inner_inputs, op.inner_outputs) if isinstance(op, HasInnerGraph) else ""
-        made = digest(str(op), inner, [label(variable) for variable in node.inputs])
+        made = content_hash(str(op), inner, [label(variable) for variable in node.inputs])
         labels |= {output: f"{made}{number}" for number, output in enumerate(node.outputs)}
-    return digest([label(output) for output in outputs])
+    return content_hash([label(output) for output in outputs])

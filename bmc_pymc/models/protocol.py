@@ -1,6 +1,5 @@
 """What a model's maker may tell the estimators. None of it is needed for an ordinary PyMC model."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
@@ -10,6 +9,8 @@ import pymc as pm
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
+
+from bmc_pymc.arrays.hashing import content_hash
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +72,9 @@ class Description:
     priors: Mapping[str, str] = field(default_factory=dict)
     """Each free variable's prior in words, for the record that is saved with a result."""
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """For plots: the "label" and "units" of variables, which become their attributes in a trace."""
+    """For plots: the "label" or "latex", and the "units", of variables, which become their
+    attributes in a trace.
+    """
     shared: SharedDensity | None = None
     with_prior: Callable[[str, object], pm.Model] | None = None
     """Makes the model anew with another prior for one variable, cut as the factory would cut it."""
@@ -109,12 +112,9 @@ def snapshot(model: pm.Model) -> tuple[object, ...]:
     terms = [*model.basic_RVs, *model.potentials, *model.deterministics]
     values = [model.rvs_to_values[rv] for rv in model.basic_RVs]
     transforms = [model.rvs_to_transforms.get(rv) for rv in model.free_RVs]
-    digest = hashlib.sha256()
-    for variable in ancestors([*terms, *values]):
-        if isinstance(variable, SharedVariable) and isinstance(variable, TensorVariable):
-            data = np.asarray(variable.get_value(borrow=True))
-            digest.update(repr(data.shape).encode() + data.tobytes())
-    return (*terms, *values, *transforms, digest.hexdigest())
+    shared = [v for v in ancestors([*terms, *values]) if isinstance(v, SharedVariable)]
+    data = [np.asarray(v.get_value(borrow=True)) for v in shared if isinstance(v, TensorVariable)]
+    return (*terms, *values, *transforms, content_hash(*data))
 
 
 def describe(model: pm.Model, description: Description) -> None:

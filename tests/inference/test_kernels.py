@@ -2,9 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from known_models import assert_right
 from scipy import stats
 
+import bmc_pymc as bmc
 from bmc_pymc.models.subject import Subject
 
 RNG = np.random.default_rng(0)
@@ -42,3 +45,17 @@ def test_other_indices_are_other_code():
             pm.Normal("y", pm.Normal("b", shape=3)[groups], observed=np.arange(4.0))
         expected = stats.norm.logpdf(np.c_[POINTS, POINTS[:, groups] - np.arange(4)]).sum(axis=1)
         np.testing.assert_allclose(replace(Subject(model).density, compiled=True)(POINTS), expected)
+
+
+@pytest.mark.parametrize("edge", [1.0, -100.0])
+def test_region_with_an_undefined_gradient_is_still_sampled(edge):
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        # This adds nothing, but past the edge it overflows, and its gradient is ∞ / ∞.
+        pm.Normal("y", mu + 1e-12 / pt.cosh(710 * pt.exp(mu - edge)), observed=1.0)
+    assert np.isnan(replace(Subject(model).density, compiled=True).value_and_gradient(np.array([[1.5]]))[1])
+    result = bmc.compare({"m": model}, random_seed=1, progressbar=False)
+    row = result.details.loc["m"]
+    assert_right(row.log_z, row.log_z_error, stats.norm.logpdf(1, 0, 2**0.5), largest_error=0.01)
+    share, expected = float((result.traces["m"].posterior.mu > 1).mean()), stats.norm.sf(1, 0.5, 0.5**0.5)
+    assert abs(share - expected) < 4 * np.sqrt(expected * (1 - expected) / row.ess)
