@@ -27,6 +27,7 @@ from bmc_pymc.cosmology.fingerprints import fingerprint
 from bmc_pymc.cosmology.variables import Law, PriorRV
 from bmc_pymc.errors import BMCError
 from bmc_pymc.models.batching import BatchedFunction, numpy_function, simplify
+from bmc_pymc.models.spellings import in_pymc, is_frozen, is_random
 
 _SATURATED = 800
 """From here on exp and sigmoid are at their limits in float64."""
@@ -314,7 +315,9 @@ def as_prior(name: str, prior: object) -> Basic:
     """Read a user's prior for the parameter ``name``."""
     if isinstance(prior, Basic):
         return prior
-    if isinstance(prior, TensorVariable) and prior.owner and isinstance(prior.owner.op, RNGConsumerOp):
+    if is_frozen(prior):
+        prior = in_pymc(prior)
+    if isinstance(prior, TensorVariable) and is_random(prior):
         if prior.ndim or not prior.dtype.startswith("float"):
             raise BMCError(f"The prior of {name} must be a continuous distribution of one scalar.")
         ends = prior.owner.inputs[2:]
@@ -324,7 +327,7 @@ def as_prior(name: str, prior: object) -> Basic:
     if not isinstance(prior, tuple | list | np.ndarray) or np.shape(np.array(prior, dtype=object)) != (2,):
         raise BMCError(
             f"The prior of {name} is {brief(prior)}. Give (low, high), cosmology.LogUniform(low, high) or a "
-            "PyMC distribution such as pm.Normal.dist(mean, sigma)."
+            "distribution such as pm.Normal.dist(mean, sigma) or scipy.stats.norm(mean, sigma)."
         )
     try:
         return Uniform(*prior)

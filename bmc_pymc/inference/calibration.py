@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from bmc_pymc.arguments import RandomSeed, check_choice, check_count, check_positive, seed_sequence
+from bmc_pymc.arguments import RandomSeed, brief, check_choice, check_count, check_positive, seed_sequence
 from bmc_pymc.arrays.bridge import Integral
 from bmc_pymc.errors import BMCError, UnreliableEstimateError, naming
 from bmc_pymc.inference.jobs import Folder, Job, run_jobs, seed_identity, stream
@@ -62,7 +62,9 @@ def calibrate(
     check_choice("parameters", parameters, ("prior", "posterior"))
     target, root = check_positive("target_error", target_error), seed_sequence(random_seed)
     if not isinstance(models, Mapping) or len(models) != 2:
-        raise BMCError(f"models={models!r:.80}: give a dict of two models, such as {{'null': a, 'full': b}}.")
+        raise BMCError(
+            f"models={brief(models)}: give a dict of two models, such as {{'null': a, 'full': b}}."
+        )
     with quiet():
         subjects = subjects_of(models, prior_potentials)
         study, observed = _prepare(subjects, simulations, parameters, target, root, progressbar)

@@ -11,7 +11,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from bmc_pymc.arguments import RandomSeed, check_choice, check_positive, seed_sequence
+from bmc_pymc.arguments import RandomSeed, brief, check_choice, check_positive, check_reference, seed_sequence
 from bmc_pymc.errors import BMCError, UnreliableEstimateError
 from bmc_pymc.inference.compared_chains import Chains
 from bmc_pymc.inference.compared_models import Models
@@ -31,6 +31,7 @@ from bmc_pymc.inference.runtime import quiet
 from bmc_pymc.inference.sampling import Settings
 from bmc_pymc.models.subject import PriorPotentials, subjects_of
 from bmc_pymc.results.comparison import MAX_MODELS, Comparison
+from bmc_pymc.results.mixing import checked_fixed
 from bmc_pymc.results.outcome import Outcome
 from bmc_pymc.results.probabilities import ModelPriors, model_prior_series
 
@@ -82,11 +83,12 @@ def compare(
     target = check_positive("target_error", target_error) if target_error is not None else None
     settings = Settings(draws=draws, tune=tune, chains=chains, cores=cores, target_accept=target_accept)
     if not isinstance(models, Mapping) or not 0 < len(models) <= MAX_MODELS:
-        raise BMCError(f"models={models!r:.80}: give a dict of 1 to {MAX_MODELS} named models or chains.")
+        raise BMCError(f"models={brief(models)}: give a dict of 1 to {MAX_MODELS} named models or chains.")
     declared = declared_nestings(nested, models)
     names = list(dict.fromkeys([*models, *(nesting.null for nesting in declared)]))
-    reference = check_choice("reference", names[0] if reference is None else reference, names)
+    reference = check_reference(reference, names)
     prior_series = model_prior_series(model_priors, names)
+    checked_fixed(fixed, names)
     root = seed_sequence(random_seed)
     kde_target = (target or _KDE_TARGET) if method == _NETWORK else None
 
@@ -113,7 +115,10 @@ def compare(
                 root=root,
             )
         nestings = candidates.nestings(declared)
-        all_fixed = fixed_by_nesting(_merged(names, candidates.fixed, fixed), nestings)
+        carried, stated = candidates.fixed, fixed or {}
+        all_fixed = fixed_by_nesting(
+            {name: {**carried.get(name, {}), **stated.get(name, {})} for name in names}, nestings
+        )
         if method == _NETWORK:
             _require_nested(names, nestings)
         tested = [n for n in nestings if method != "bridge" and candidates.testable(n)]
@@ -136,19 +141,6 @@ def compare(
         details=_details(outcomes, absolute=not candidates.cancelled),
         metadata=metadata,
     )
-
-
-def _merged(
-    names: list[str], carried: Mapping[str, Mapping[str, Any]], given: object
-) -> dict[str, dict[str, Any]]:
-    given = {} if given is None else given
-    if not isinstance(given, Mapping) or not all(
-        name in names and isinstance(v, Mapping) for name, v in given.items()
-    ):
-        raise BMCError(
-            f"fixed={given!r:.80}: give {{model: {{variable: value}}}}, for models among {names[:30]}."
-        )
-    return {name: {**carried.get(name, {}), **given.get(name, {})} for name in names}
 
 
 def _require_nested(names: list[str], nestings: list[Nesting]) -> None:

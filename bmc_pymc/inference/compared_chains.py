@@ -12,6 +12,7 @@ from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.draws import Draws
 from bmc_pymc.errors import BMCError, naming
 from bmc_pymc.inference.chain_record import Priors
+from bmc_pymc.inference.evidence import require_stated_priors
 from bmc_pymc.inference.jobs import Job, stream
 from bmc_pymc.inference.nesting import Nesting
 from bmc_pymc.inference.nulls import stated_pins
@@ -30,6 +31,7 @@ class Chains:
         self.stated: dict[str, StatedPriors] = {}
         for name, tree in trees.items():
             with naming(name):
+                require_stated_priors(tree, self.priors[name], "the pm.Models, with these as traces=")
                 self.stated[name] = stated_priors(tree, self.priors[name])
         self.fixed = {name: stated.fixed for name, stated in self.stated.items()}
         self.groups: dict[str, list[str]] = {}

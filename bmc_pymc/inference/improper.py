@@ -1,10 +1,10 @@
 """The ways in which a density with an improper prior, or a custom one, turns out to have no integral."""
 
 import math
-from reprlib import repr as brief
 
 import numpy as np
 
+from bmc_pymc.arguments import brief
 from bmc_pymc.arrays.optimise import climb
 from bmc_pymc.errors import ImproperError
 from bmc_pymc.inference.integration import Integration

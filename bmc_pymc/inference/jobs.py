@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from bmc_pymc.arguments import brief
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.progress import progress
 from bmc_pymc.inference.runtime import CORES, quiet
@@ -54,7 +55,7 @@ def run_jobs(
 ) -> list[Any]:
     """The jobs' results, in order. Without an executor they overlap, unless ``cores`` holds some back."""
     if executor is not None and not callable(getattr(executor, "submit", None)):
-        raise BMCError(f"executor={executor!r:.80}: give a concurrent.futures.Executor, or None.")
+        raise BMCError(f"executor={brief(executor)}: give a concurrent.futures.Executor, or None.")
     paths = [_path(checkpoint, job) for job in jobs]
     results = {number: load(path) for number, path in enumerate(paths) if path and path.exists()}
     # A long job that started last would finish alone.

@@ -36,9 +36,6 @@ from bmc_pymc.inference.traces import free_values
 from bmc_pymc.models.subject import Subject, subjects_of
 from bmc_pymc.results.estimates import BayesFactor
 
-_MOST_GUIDED_DIMENSIONS = 30
-"""Above this, climbing from a few draws gives a better first proposal than fitting a flow to all."""
-
 
 def savage_dickey(
     idata: xr.DataTree,
@@ -170,8 +167,6 @@ def _slice(
     options = {"pinned": masks} if free is None else {"pinned": masks, "free": free}
     forms = [density.with_data(held(NUDGE)) for density in solver.subject.forms(**options)]
     guide = near if free is None else solver.subject.prior_draws
-    if free is None and forms[0].ndim > _MOST_GUIDED_DIMENSIONS:
-        guide = {name: value[:100] for name, value in near.items()}
     probes = np.vstack([solver.starts(forms[0]), forms[0].unconstrain(near)[:100]])
     if not np.isfinite(forms[0](probes)).any():
         cause = "lies outside the prior" if free else "has zero likelihood, so B01 is 0"

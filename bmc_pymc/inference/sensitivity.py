@@ -25,11 +25,11 @@ from bmc_pymc.inference.jobs import Folder, Job, run_jobs, seed_identity, stream
 from bmc_pymc.inference.nesting import Nested, declared_nestings, require_same_data
 from bmc_pymc.inference.runtime import quiet
 from bmc_pymc.inference.sensitivity_chains import chain_curve
-from bmc_pymc.inference.sensitivity_priors import is_frozen, is_random
 from bmc_pymc.inference.sensitivity_work import CurveWork
 from bmc_pymc.inference.stated_priors import stated_priors
 from bmc_pymc.models.identity import identity_of
 from bmc_pymc.models.protocol import snapshot
+from bmc_pymc.models.spellings import is_frozen, is_random
 from bmc_pymc.models.subject import PriorPotentials, Subject, subjects_of
 from bmc_pymc.results.comparison import Comparison
 from bmc_pymc.results.probabilities import ModelPriors, model_prior_series

@@ -7,8 +7,8 @@ import numpy as np
 
 from bmc_pymc.errors import UnreliableEstimateError
 from bmc_pymc.inference.chain_record import Distribution, as_distribution
-from bmc_pymc.inference.sensitivity_priors import in_scipy, is_random
 from bmc_pymc.inference.stated_priors import StatedPriors, scalar_names
+from bmc_pymc.models.spellings import in_scipy, is_random
 from bmc_pymc.results.sensitivity import Curve
 
 _LEAST_DRAWS = 100

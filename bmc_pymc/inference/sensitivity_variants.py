@@ -20,11 +20,11 @@ from bmc_pymc.arrays.bridge import Integral
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.chain_record import as_distribution
 from bmc_pymc.inference.posterior import prior_mass, require_proper
-from bmc_pymc.inference.sensitivity_priors import in_pymc, is_frozen, is_random
 from bmc_pymc.inference.solver import Solver
 from bmc_pymc.models.audit import has_default_transform
 from bmc_pymc.models.density import Density, shared_density
 from bmc_pymc.models.protocol import snapshot
+from bmc_pymc.models.spellings import in_pymc, is_frozen, is_random
 from bmc_pymc.models.subject import Subject
 
 _USE_A_FUNCTION = "In place of models, pass a function from a value to the models."
@@ -97,7 +97,7 @@ def with_prior(subject: Subject, name: str, prior: Any) -> pm.Model:
     """A copy of the model in which each element of a free variable has this prior."""
     remake = subject.description.with_prior
     if remake is not None and subject.model.bmc_description[1] == snapshot(subject.model):
-        return remake(name, _distribution(name, prior) if is_frozen(prior) else prior)
+        return remake(name, prior)
     old = subject.graph.free[name]
     if not has_default_transform(subject.graph, name):
         raise BMCError(

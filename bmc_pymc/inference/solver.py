@@ -23,6 +23,8 @@ _STARTS = 300
 _LARGEST_ERROR = 0.3
 """Past this, a relative error in Z no longer describes the error in ln Z."""
 _MOST_ADAPTED_DIMENSIONS = 150
+_MOST_GUIDED_DIMENSIONS = 30
+"""Above this, the normal approximation at the peak is a better first proposal than a flow fitted to draws."""
 _MOST_MISSED = 0.01
 """The share of the mass, found beyond the reach of the draws, that may be counted as error."""
 
@@ -108,10 +110,13 @@ class Solver:
         """Only as many as are asked for are worked out."""
         if density.ndim > _MOST_ADAPTED_DIMENSIONS:
             return
-        if len(guide) > 100 and can_fit(guide):
+        guided = len(guide) > 100 and can_fit(guide)
+        if guided and density.ndim <= _MOST_GUIDED_DIMENSIONS:
             yield fit_flow(guide, len(guide) / 4)
         flow, points = first_guess(density, np.vstack([guide[:100], starts]), self.rng)
         yield flow or Flow.gaussian(points[0], np.full(density.ndim, 4.0))
+        if guided and density.ndim > _MOST_GUIDED_DIMENSIONS:
+            yield fit_flow(guide, len(guide) / 4)
 
     def _at_point(self, density: Density) -> Integration:
         points = np.zeros((1, 0))

@@ -14,7 +14,7 @@ import xarray as xr
 
 from bmc_pymc.arguments import check_positive
 from bmc_pymc.arrays.edges import oblique_wall, representative_rows, stops_at_line, stops_short
-from bmc_pymc.draws import Draws
+from bmc_pymc.draws import Draws, element_names
 from bmc_pymc.errors import BMCError, ImproperError
 from bmc_pymc.inference.chain_record import (
     PRIOR_MASS,
@@ -294,12 +294,6 @@ def _require_same_posterior(stated: StatedPriors, name: str, prior: Distribution
 def scalar_names(draws: Draws, name: str) -> list[str]:
     """One spelling for each scalar that a name covers."""
     variable, index = draws.locate(name)
-    array = draws.posterior[variable]
-    labels = [draws.posterior[dim].values for dim in array.dims if dim not in ("chain", "draw")]
-    if not labels:
-        return [variable]
-    indices = [index] if index else np.ndindex(*map(len, labels))
-    return [
-        f"{variable}[{', '.join(str(axis[i]) for axis, i in zip(labels, each, strict=True))}]"
-        for each in indices
-    ]
+    axes = draws.axes(variable)
+    names = element_names(variable, axes)
+    return [names[np.ravel_multi_index(index, [len(axis) for axis in axes.values()])]] if index else names

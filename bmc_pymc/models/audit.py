@@ -23,6 +23,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RNGConsumerOp
 
+from bmc_pymc.arguments import brief
 from bmc_pymc.errors import BMCError
 from bmc_pymc.models.graph import ModelGraph
 from bmc_pymc.models.protocol import DeclaresNormalisation
@@ -92,7 +93,7 @@ def audit(graph: ModelGraph, prior_potentials: Sequence[str] | None) -> Audit:
         prior_potentials=prior,
         likelihood=(*graph.observed, *(name for name in graph.potentials if name not in prior)),
         improper=tuple(name for name, ops in random_ops.items() if any(map(_is_improper, ops))),
-        custom=tuple(name for name, ops in random_ops.items() if any(map(_is_custom, ops))),
+        custom=tuple(name for name, ops in random_ops.items() if any(map(_has_own_logp, ops))),
         unnormalised=tuple(name for name, ops in random_ops.items() if not _is_normalised(graph, name, ops)),
     )
 
@@ -189,6 +190,11 @@ def _is_custom(op: Op) -> bool:
     return isinstance(op, CustomDistRV | CustomSymbolicDistRV) and not isinstance(op, DeclaresNormalisation)
 
 
+def _has_own_logp(op: Op) -> bool:
+    """A logp that PyMC derives from proper distributions has a finite integral, however wide it is."""
+    return _is_custom(op) and not getattr(op, "inline_logprob", False)
+
+
 def _is_normalised(graph: ModelGraph, name: str, ops: list[Op]) -> bool:
     rv = graph.free[name]
     if not has_default_transform(graph, name):
@@ -227,7 +233,7 @@ def require_model(model: object) -> pm.Model:
     model = pm.Model.get_context(error_if_none=False) if model is None else model
     if not isinstance(model, pm.model.BaseModel):
         raise BMCError(
-            f"model={model!r:.80}: pass a pm.Model, or call this inside its `with` block. "
+            f"model={brief(model)}: pass a pm.Model, or call this inside its `with` block. "
             "For Bambi, pass `bambi_model.backend.model` once it is built."
         )
     return model

@@ -98,7 +98,8 @@ class ModelGraph:
     @cached_property
     def placeholders(self) -> dict[str, TensorVariable]:
         shapes = {name: value.shape for name, value in (self.initial | self.data).items()}
-        return {name: pt.tensor(name, dtype=rv.dtype, shape=shapes[name]) for name, rv in self._rvs.items()}
+        # pt.tensor would take a name such as "half" or "1|g" for a dtype.
+        return {name: pt.TensorType(rv.dtype, shapes[name])(name) for name, rv in self._rvs.items()}
 
     @cached_property
     def terms(self) -> dict[str, TensorVariable]:
@@ -236,7 +237,7 @@ class ModelGraph:
 
     def _input_for(self, name: str, source: Variable) -> TensorVariable:
         shape = source.get_value().shape if isinstance(source, SharedVariable) else source.type.shape
-        return pt.tensor(name, dtype=source.dtype, shape=shape)
+        return pt.TensorType(source.dtype, shape)(name)
 
     def _evaluate(self, graphs: list[Variable]) -> list[np.ndarray]:
         values = {

@@ -9,6 +9,7 @@ import pymc as pm
 from pymc.printing import str_for_dist
 from pytensor.graph import Variable
 
+from bmc_pymc.arguments import brief
 from bmc_pymc.errors import BMCError, naming
 from bmc_pymc.models.audit import audit, require_model
 from bmc_pymc.models.density import Density, assembled_density, shared_density
@@ -168,7 +169,9 @@ class Subject:
 def subjects_of(models: Mapping[str, pm.Model], prior_potentials: PriorPotentials) -> dict[str, Subject]:
     """A list of Potentials is shared out among the models that have them."""
     if not isinstance(models, Mapping) or not models or not all(isinstance(name, str) for name in models):
-        raise BMCError(f"models={models!r:.80}: give a dict from names to models, such as {{'null': model}}.")
+        raise BMCError(
+            f"models={brief(models)}: give a dict from names to models, such as {{'null': model}}."
+        )
     checked = {name: require_model("None" if model is None else model) for name, model in models.items()}
     if prior_potentials is None or isinstance(prior_potentials, Mapping):
         named = dict(prior_potentials or {})

@@ -17,7 +17,7 @@ from bmc_pymc.results.comparison import Comparison
 from bmc_pymc.results.mixing import curve_components, mixed_tree, restrict
 from bmc_pymc.results.probabilities import ModelPriors
 from bmc_pymc.results.shared_variables import Fixed, SharedVariable, Variables, draws_of
-from bmc_pymc.results.tables import TextTable, as_html, as_text, with_error
+from bmc_pymc.results.tables import Displayed, TextTable, with_error
 
 type Value = float | xr.DataArray
 type Names = str | Sequence[str] | None
@@ -67,7 +67,7 @@ def average(
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Average:
+class Average(Displayed):
     """A model-averaged posterior, with exact weights and point masses.
 
     ``name`` is a variable or an element such as ``"b[2]"``; a scalar gives a float, and others a DataArray.
@@ -193,12 +193,6 @@ class Average:
             # ArviZ's predictive checks read it.
             tree["observed_data"] = best["observed_data"].to_dataset()
         return tree
-
-    def __repr__(self) -> str:
-        return as_text(self._report())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._report())
 
     @cached_property
     def _variables(self) -> Variables:

@@ -40,7 +40,7 @@ def restrict(
             f"models={brief(models)} have no prior probability. Choose others, or give model_priors=."
         )
     names, places = list(priors.index), result.log_z.index.get_indexer(priors.index)
-    known, declared = result.fixed if parameters else {}, _checked_fixed(fixed, result.models)
+    known, declared = result.fixed if parameters else {}, checked_fixed(fixed, result.models)
     return Comparison(
         log_z=result.log_z[names],
         covariance=result.covariance[np.ix_(places, places)],
@@ -134,7 +134,7 @@ def _independent(terms: np.ndarray) -> float:
     return float(terms @ terms)
 
 
-def _checked_fixed(fixed: Fixed | None, models: list[str]) -> Fixed:
+def checked_fixed(fixed: Fixed | None, models: list[str]) -> Fixed:
     if fixed is None:
         return {}
     if not isinstance(fixed, Mapping) or not all(

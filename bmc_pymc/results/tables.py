@@ -98,22 +98,13 @@ class Displayed:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return as_text(self._report())
+        parts = self._report()
+        return "\n\n".join(textwrap.fill(p, WIDTH) if isinstance(p, str) else p.text() for p in parts)
 
     def _repr_html_(self) -> str:
-        return as_html(self._report())
-
-
-def as_text(parts: Sequence[TextTable | str]) -> str:
-    """Tables and sentences for a terminal."""
-    return "\n\n".join(textwrap.fill(part, WIDTH) if isinstance(part, str) else part.text() for part in parts)
-
-
-def as_html(parts: Sequence[TextTable | str]) -> str:
-    """Tables and sentences for Jupyter."""
-    inner = "".join(f"<p>{_html(part)}</p>" if isinstance(part, str) else part.html() for part in parts)
-    # The classes keep MathJax off names that hold dollar signs.
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x: auto">{inner}</div>'
+        inner = "".join(f"<p>{_html(p)}</p>" if isinstance(p, str) else p.html() for p in self._report())
+        # The classes keep MathJax off names that hold dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x: auto">{inner}</div>'
 
 
 def _cut(name: str, length: int) -> str:

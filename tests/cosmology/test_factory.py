@@ -165,6 +165,7 @@ def test_desi_prior_is_flat_on_its_cut_region():
     [
         ({}, stats.uniform(-3, 4), stats.uniform(-3, 5)),
         ({"w0": pm.Normal.dist(-1, 1)}, stats.norm(-1, 1), stats.uniform(-3, 5)),
+        ({"w0": stats.beta(2, 3, -2, 3)}, stats.beta(2, 3, -2, 3), stats.uniform(-3, 5)),
         ({"w0": LogUniform(-3, -0.1), "wa": pm.Normal.dist(1, 1)}, None, stats.norm(1, 1)),
     ],
 )

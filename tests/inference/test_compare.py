@@ -208,7 +208,23 @@ def test_bambi_models():
     check(bmc.compare(built, **QUIET))
 
 
+@pytest.mark.parametrize("name", ["1|g_sigma", "half", "float", "b"])
+def test_variable_named_like_a_dtype(name):
+    assert bmc.check_model(location_model(lambda: pm.Normal(name))).parameters == 1
+
+
+def test_traces_in_place_of_models(models, result):
+    with pytest.raises(bmc.BMCError, match="traces="):
+        bmc.compare(dict(result.traces), **QUIET)
+    with pytest.raises(bmc.BMCError, match="mixes"):
+        bmc.compare(models | {"line": result.traces["line"]}, **QUIET)
+
+
 class TestScalingOut:
+    def test_result_does_not_depend_on_the_cores(self, models, result):
+        again = bmc.compare(models, nested=NESTED, cores=1, **QUIET)
+        pd.testing.assert_frame_equal(again.table, result.table, check_exact=True)
+
     @pytest.mark.parametrize("kind", ["threads", "processes", "dask"])
     def test_result_does_not_depend_on_the_workers(self, models, result, kind):
         if kind == "dask":

@@ -162,6 +162,15 @@ def test_says_when_the_target_is_out_of_reach():
 
 
 class TestReshapedPriors:
+    def test_derived_prior_over_many_decades_is_proper(self):
+        def log_uniform(size):
+            return pm.math.exp(pm.Uniform.dist(-15, 15, size=size))
+
+        log = pm.distributions.transforms.log
+        model = location_model(lambda: pm.CustomDist("mu", dist=log_uniform, default_transform=log))
+        found = bmc.check_model(model, random_seed=1)
+        assert_right(found.log_prior_mass, found.error, 0.0, largest_error=0.02)
+
     def test_cut_by_a_potential(self):
         with location_model(lambda: pm.Normal("mu")) as model:
             pm.Potential("cut", pm.math.switch(model["mu"] > -0.5, 0, -np.inf))

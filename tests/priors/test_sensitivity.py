@@ -11,8 +11,8 @@ from scipy import stats
 
 import bmc_pymc as bmc
 from bmc_pymc.draws import Draws
-from bmc_pymc.inference.sensitivity_priors import in_pymc, in_scipy
 from bmc_pymc.inference.sensitivity_work import CurveWork
+from bmc_pymc.models.spellings import in_pymc, in_scipy
 
 QUIET = {"progressbar": False, "random_seed": 47}
 WIDTHS = np.geomspace(0.03, 30, 13)

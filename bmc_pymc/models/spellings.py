@@ -13,7 +13,6 @@ from scipy import stats
 
 from bmc_pymc.arguments import brief
 from bmc_pymc.errors import BMCError
-from bmc_pymc.inference.chain_record import Distribution
 
 _ANYWHERE: dict[str, Callable[..., pt.TensorVariable]] = {
     "norm": lambda loc, scale: pm.Normal.dist(loc, scale),
@@ -39,7 +38,7 @@ _FROM_ZERO: dict[str, Callable[..., pt.TensorVariable]] = {
     "weibull_min": lambda c, scale: pm.Weibull.dist(c, scale),
 }
 """PyMC gives these no location."""
-_IN_SCIPY: dict[str, Callable[..., Distribution]] = {
+_IN_SCIPY: dict[str, Callable[..., Any]] = {
     "normal": stats.norm,
     "uniform": lambda low, high: stats.uniform(low, high - low),
     "t": stats.t,
@@ -73,7 +72,7 @@ def is_frozen(value: object) -> bool:
     return isinstance(getattr(value, "dist", None), stats.rv_continuous)
 
 
-def in_pymc(prior: Distribution) -> pt.TensorVariable:
+def in_pymc(prior: Any) -> pt.TensorVariable:
     """PyMC's form of a frozen SciPy distribution."""
     # A subclass may keep the name of a family and change its density.
     family: str = prior.dist.name
@@ -91,12 +90,12 @@ def in_pymc(prior: Distribution) -> pt.TensorVariable:
         low, high = np.log(shapes) + np.log(scale)
         return pm.CustomDist.dist(dist=lambda size: loc + pt.exp(pm.Uniform.dist(low, high, size=size)))
     raise BMCError(
-        f"values holds scipy.stats.{prior.dist.name}, which a model cannot sample. Give pm.<Name>.dist(...), "
+        f"A model cannot sample the prior scipy.stats.{prior.dist.name}. Give pm.<Name>.dist(...), "
         f"or one of SciPy's {', '.join([*_ANYWHERE, *_FROM_ZERO, 'beta', 'loguniform'])}."
     )
 
 
-def in_scipy(prior: Any) -> Distribution:
+def in_scipy(prior: Any) -> Any:
     """SciPy's form of a PyMC distribution."""
     op = prior.owner.op
     if op.name not in _IN_SCIPY or prior.ndim or any(map(is_random, ancestors(prior.owner.inputs))):
