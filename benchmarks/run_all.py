@@ -11,6 +11,7 @@ NAMES = [
     "partitions",
     "calibration",
     "chain_reading",
+    "wide",
     "error_coverage",
     "study_errors",
 ]

@@ -50,10 +50,11 @@ def unit_cube_likelihoods():
     from scipy.special import logit
 
     from bmc_pymc import cosmology
+    from bmc_pymc.inference.runtime import CORES
     from bmc_pymc.models.subject import Subject
 
     for model in cosmology.model_space(DATA).values():
-        density = replace(Subject(model).density, compiled=True, threads=os.cpu_count())
+        density = replace(Subject(model).density, compiled=True, threads=CORES)
         density.terms(np.zeros((1, density.ndim)))
         yield density.ndim, lambda cube, density=density: np.maximum(density.terms(logit(cube))[:, 2], -1e100)
 
@@ -93,11 +94,22 @@ def sampling_on_cores():
     return seconds[1] / seconds[2]
 
 
+def typical(runs):
+    """The number of NUTS runs that a model needs varies from seed to seed."""
+    seconds = [run["seconds"] for run in runs]
+    worst = {key: max(run[key] for run in runs) for key in runs[0]}
+    return worst | {"seconds": float(np.median(seconds)), "range": [min(seconds), max(seconds)]}
+
+
 def run():
-    with tempfile.TemporaryDirectory() as cache:
-        ours = {"empty cache": in_new_process(cache), "warm cache": in_new_process(cache)}
+    ours = {"empty cache": [], "warm cache": []}
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            ours["empty cache"].append(in_new_process(cache))
+            ours["warm cache"] += [in_new_process(cache) for _ in range(2)]
     study("astronomer")
-    ours["another study"] = study("curvature_scale")
+    ours["another study"] = [study("curvature_scale") for _ in range(7)]
+    ours = {name: typical(runs) for name, runs in ours.items()}
     peer = nautilus_study()
     for figures in ours.values():
         figures["times faster"] = peer["seconds"] / figures["seconds"]
