@@ -17,6 +17,7 @@ from bmc_pymc.inference.compared_chains import Chains
 from bmc_pymc.inference.compared_models import Models
 from bmc_pymc.inference.jobs import Folder, run_jobs, seed_identity
 from bmc_pymc.inference.nesting import Nested, Nesting, declared_nestings, fixed_by_nesting
+from bmc_pymc.inference.progress import progress
 from bmc_pymc.inference.routes import (
     Edge,
     disagreement,
@@ -93,7 +94,7 @@ def compare(
     kde_target = (target or _KDE_TARGET) if method == _NETWORK else None
 
     candidates: Models | Chains
-    with quiet():
+    with quiet(), progress("Checking models", 1, shown=progressbar) as advance:
         if all(isinstance(model, xr.DataTree) for model in models.values()):
             if traces is not None or prior_potentials is not None:
                 raise BMCError("traces= and prior_potentials= are for PyMC models, and these are chains.")
@@ -124,6 +125,7 @@ def compare(
         tested = [n for n in nestings if method != "bridge" and candidates.testable(n)]
         nulls = {name: [nesting for nesting in tested if nesting.larger == name] for name in models}
         jobs = candidates.jobs(nestings, nulls, seed_identity(random_seed, root))
+        advance()
     finished = run_jobs(
         jobs, "Fitting models", executor=executor, checkpoint=checkpoint, progressbar=progressbar, cores=cores
     )
