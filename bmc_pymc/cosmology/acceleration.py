@@ -23,13 +23,6 @@ from bmc_pymc.models.batching import BatchedFunction, simplify
 from bmc_pymc.models.protocol import Description, describe
 
 OMEGA_MAX_RANGE = (1e-6, 1e6)
-_FARTHEST = 1e100
-"""Where the improper prior of Om0 ends.
-
-With a free magnitude offset the likelihood levels off as Om0 grows, so strictly no posterior is proper. The
-estimators refuse if widening the range by many decades would move ln Z, and look up to 60 decades out. This
-lies beyond that, yet keeps the prior's area to about e^460, which real data outweigh.
-"""
 _EMPTIEST = 1e-100
 """Stands for Om0 = 0, where the Big Bang limit is 0 × ∞ = 1."""
 
@@ -92,7 +85,7 @@ class FlatMatter(_Improper):
 
     def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
         """The log density."""
-        return pt.switch((value >= 0) & (value < _FARTHEST), pt.zeros_like(value), -np.inf)
+        return pt.switch(value >= 0, pt.zeros_like(value), -np.inf)
 
 
 class FlatLambda(_Improper):
@@ -115,7 +108,7 @@ class AcceleratingMatter(FlatMatter):
 
     def logp(self, value: TensorVariable, *parents: TensorVariable) -> TensorVariable:
         """The log of the region's height."""
-        return pt.switch((value >= 0) & (value < _FARTHEST), pt.log(_ceiling(value) - value / 2), -np.inf)
+        return pt.switch(value >= 0, pt.log(_ceiling(value) - value / 2), -np.inf)
 
 
 class BoundedAcceleratingMatter(Prior):

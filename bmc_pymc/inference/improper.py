@@ -8,7 +8,7 @@ from bmc_pymc.arguments import brief
 from bmc_pymc.arrays.optimise import climb
 from bmc_pymc.errors import ImproperError
 from bmc_pymc.inference.integration import Integration
-from bmc_pymc.models.density import Density
+from bmc_pymc.models.density import Cut, Density
 from bmc_pymc.models.subject import Subject
 
 _MOST_SCREENED = 300
@@ -27,13 +27,12 @@ def require_finite_integral(subject: Subject, density: Density, points: np.ndarr
     draws, spread = points[:: max(len(points) // 16, 1)][:16], points.std(axis=0)
     volume = np.linalg.slogdet(2 * np.pi * np.atleast_2d(np.cov(points.T)))[1] / 2
     decades = np.arange(2, _DECADES + 1, 2)
-    straight = np.array([subject.graph.transforms[density.owners[j]] is None for j in suspects])
+    straight = _straight(subject, density)[suspects]
     for group in [
         *([k] for k in range(len(suspects))),
         *([list(range(len(suspects)))] * (len(suspects) > 1)),
     ]:
         columns = suspects[group]
-        # A transformed coordinate is a logarithm, for which a decade is a step of ln 10.
         reach = np.where(
             straight[group], 10.0 ** decades[:, None] * spread[columns], np.log(10) * decades[:, None]
         )
@@ -51,6 +50,31 @@ def require_finite_integral(subject: Subject, density: Density, points: np.ndarr
                 f"so slowly that widening the range by up to {_DECADES} decades would add about "
                 f"10^{log_share / math.log(10):.0f} times the mass found. Use more data, or a proper prior."
             )
+
+
+def within_horizon(subject: Subject, density: Density, points: np.ndarray) -> Density:
+    """The density as far as `require_finite_integral` looks from these draws of it.
+
+    A likelihood may level off far below its peak. Under an improper prior, any climb that met that plateau
+    would go on until its volume outweighed the peak.
+    """
+    columns = np.flatnonzero(np.isin(density.owners, subject.audit.improper))
+    if not len(columns):
+        return density
+    centre, spread = points[:, columns].mean(axis=0), points[:, columns].std(axis=0)
+    reach = np.where(
+        _straight(subject, density)[columns],
+        10.0**_DECADES * (spread + np.abs(centre)),
+        np.log(10) * _DECADES + 5 * spread,
+    )
+    return Cut.of(density, lambda at: (np.abs(at[:, columns] - centre) < reach).all(axis=1))
+
+
+def _straight(subject: Subject, density: Density) -> np.ndarray:
+    """Which coordinates have no transform. The others are logarithms, for which a decade is a
+    step of ln 10.
+    """
+    return np.array([subject.graph.transforms[name] is None for name in density.owners])
 
 
 def require_off_plateau(subject: Subject, found: Integration) -> None:
@@ -92,11 +116,10 @@ def screen(subject: Subject, density: Density, starts: np.ndarray, rng: np.rando
 
 def _require_falling(subject: Subject, density: Density, columns: np.ndarray, point: np.ndarray) -> None:
     """Along each axis, and away from the origin, which is where perfectly separated classes lead."""
-    straight = np.array([subject.graph.transforms[name] is None for name in density.owners])
+    straight = _straight(subject, density)
     axes = np.eye(density.ndim)[columns]
     outwards = axes.sum(axis=0) * straight * point / (1e-300 + np.abs(point).max())
     headings = np.vstack([axes, -axes, *[outwards] * bool(outwards.any())])
-    # A transformed coordinate is a logarithm, for which a decade is a step of ln 10.
     logs = np.log(10) * np.array([12, 40, 60])[:, None, None]
     probes = point + headings * np.where(straight, np.exp(logs) * (1 + np.abs(point).max()), logs)
     levels = density(probes.reshape(-1, density.ndim)).reshape(len(logs), -1)

@@ -15,14 +15,13 @@ from bmc_pymc.arrays.exploration import explore
 from bmc_pymc.arrays.flow import Flow
 from bmc_pymc.arrays.flow_fit import can_fit, fit_flow
 from bmc_pymc.arrays.proposal import Proposal, Weighted
-from bmc_pymc.arrays.splitting import Reached, islands, reach, spread, within
+from bmc_pymc.arrays.splitting import Reached, islands, reach, spread
 from bmc_pymc.draws import Draws
 from bmc_pymc.errors import UnreliableEstimateError
 from bmc_pymc.inference.conditions import Condition, Relation, Values
 from bmc_pymc.inference.integration import Integration, enlarged
-from bmc_pymc.inference.modes import search
 from bmc_pymc.inference.solver import Solver
-from bmc_pymc.models.density import Density
+from bmc_pymc.models.density import Cut, Density
 
 _LEAST_DRAWS = 10
 """Effective draws on the rarer side, below which a count has no honest error."""
@@ -100,20 +99,6 @@ class Reader:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Cut(Density):
-    """For integrals and climbs only: NUTS would not see the cut."""
-
-    inside: Callable[[np.ndarray], np.ndarray]
-
-    def __call__(self, points: np.ndarray) -> np.ndarray:
-        return within(super().__call__, self.inside)(points)
-
-    def value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, gradients = super().value_and_gradient(points)
-        return within(lambda _: values, self.inside)(points), gradients
-
-
-@dataclass(frozen=True, kw_only=True)
 class Population:
     """Equally weighted draws of a prior or a posterior, whose integral is ``whole``."""
 
@@ -149,10 +134,7 @@ def _part(
     """The probability that the condition's value is ``side``, which is at most about a half."""
     reader, rng = population.reader, solver.rng
     density = reader.density
-    cut = _Cut(
-        **{name: getattr(density, name) for name in density.__dataclass_fields__},
-        inside=lambda points: condition.test(reader(points)) == side,
-    )
+    cut = Cut.of(density, lambda points: condition.test(reader(points)) == side)
     size = population.effective_size(hits.astype(float))
     if hits.mean() * size >= _LEAST_DRAWS * (1 + 4 * bool(condition.relations)):
         error = (hits.mean() * size) ** -0.5
@@ -268,7 +250,7 @@ def _weighed(cut: Density, proposal: Proposal, solver: Solver) -> Integration:
         proposal=proposal,
         points=sample.resampled(4000, rng),
     )
-    result = search(found, np.vstack([solver.starts(cut), found.points[:1]]), rng)
+    result = solver.search(found, found.points[:1])
     if result.missed_share > _NEGLIGIBLE:
         raise UnreliableEstimateError(
             "That region has a separate part which the search for it missed. Join its parts with 'or'."

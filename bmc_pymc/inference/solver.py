@@ -12,9 +12,9 @@ from bmc_pymc.arrays.flow import Flow
 from bmc_pymc.arrays.flow_fit import can_fit, fit_flow
 from bmc_pymc.arrays.proposal import Proposal
 from bmc_pymc.errors import BMCError, ImproperError, UnreliableEstimateError
-from bmc_pymc.inference.improper import require_finite_integral, require_off_plateau, screen
+from bmc_pymc.inference.improper import require_finite_integral, require_off_plateau, screen, within_horizon
 from bmc_pymc.inference.integration import Integration, bridge, dequantised, half_fitted, importance
-from bmc_pymc.inference.modes import missed_mode, search
+from bmc_pymc.inference.modes import Search, missed_mode, search
 from bmc_pymc.inference.sampling import Fit, Settings, first_guess, resume, sample_density
 from bmc_pymc.models.density import Density
 from bmc_pymc.models.subject import Subject
@@ -43,6 +43,12 @@ class Solver:
     def starts(self, density: Density) -> np.ndarray:
         return self.subject.starts(density, _STARTS, self.rng)
 
+    def search(self, found: Integration, *more_starts: np.ndarray) -> Search:
+        """For the modes that an integral has missed."""
+        density = within_horizon(self.subject, found.density, found.points)
+        starts = np.vstack([self.starts(found.density), *more_starts])
+        return search(replace(found, density=density), starts, self.rng)
+
     def sample(self, forms: list[Density]) -> tuple[Fit, Integration]:
         """NUTS, vouched for by a bridge and by a search for modes."""
         with self._watching_for_plateaus(forms[0]):
@@ -52,7 +58,7 @@ class Solver:
         fit = sample_density(forms, [self.starts(density) for density in forms], self.rng, self.settings)
         for last in (False, False, True):
             found, consistent = bridge(fit.density, *half_fitted(fit, self.rng), self.rng, self.target_error)
-            result = search(found, self.starts(fit.density), self.rng)
+            result = self.search(found)
             sound = consistent and self._usable(found) and not (result.spike and fit.diagnostics.divergences)
             if sound and result.missed_share <= (_MOST_MISSED if last else found.integral.error):
                 self._require_proper(found)
@@ -175,7 +181,7 @@ class Solver:
 
     def _searched(self, found: Integration, forms: list[Density], *, diverged: bool) -> Integration:
         self._require_proper(found)
-        result = search(found, self.starts(found.density), self.rng)
+        result = self.search(found)
         if result.missed_share > max(_MOST_MISSED, found.integral.error):
             if result.missed_share > 0.1 or found.density.discrete.any():
                 raise missed_mode(found.density, result)

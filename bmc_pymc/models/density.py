@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
 
 from bmc_pymc.arrays.native import TERMS
+from bmc_pymc.arrays.splitting import within
 from bmc_pymc.models.batching import BatchedFunction, simplify
 from bmc_pymc.models.graph import Assembly, ModelGraph
 from bmc_pymc.models.hoisting import Hoisted
@@ -185,6 +186,27 @@ class Density:
         whole = np.zeros((len(points), self.evaluators.program.point.type.shape[0]))
         whole[:, self.coordinates] = points
         return whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cut(Density):
+    """A density that is 0 outside a region. For integrals and climbs only: NUTS would not see the cut."""
+
+    whole: Density
+    inside: Callable[[np.ndarray], np.ndarray]
+
+    @classmethod
+    def of(cls, density: Density, inside: Callable[[np.ndarray], np.ndarray]) -> "Cut":
+        return cls(
+            **{f.name: getattr(density, f.name) for f in fields(Density)}, whole=density, inside=inside
+        )
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return within(self.whole, self.inside)(points)
+
+    def value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = self.whole.value_and_gradient(points)
+        return within(lambda _: values, self.inside)(points), gradients
 
 
 def assembled_density(graph: ModelGraph, key: object, assembly: Callable[[], Assembly]) -> Density:

@@ -60,6 +60,17 @@ def test_the_posterior_fraction():
     assert fraction == pytest.approx(0.9962, abs=0.002)
 
 
+def test_a_plateau_far_below_the_peak_never_draws_the_sampler_away():
+    """It lies 180 below in ln L, so its volume would outweigh the peak 80 decades out."""
+    whole = cosmology.load_data("perlmutter1999", fit="C")
+    rows = np.r_[np.flatnonzero(whole.z < 0.15)[:4], np.flatnonzero(whole.z > 0.15)[:20]]
+    sigma = np.sqrt(whole.noise.dense().diagonal())
+    some = cosmology.Supernovae(z=whole.z[rows], magnitude=whole.magnitude[rows], sigma=sigma[rows])
+    model = cosmology.unrestricted_model(some)
+    for seed in range(8):
+        assert bmc.sample(model, random_seed=seed, progressbar=False).posterior["Om0"].max() < 30
+
+
 def grid_log_z(supernovae, masks, Om0, Ode0, log_areas):
     """By quadrature over universes, with the offset integrated out, up to what both models share."""
     z = np.linspace(0, 0.83, 831)
