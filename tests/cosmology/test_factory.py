@@ -288,7 +288,7 @@ def test_predictions(space):
         ({"priors": {"w0": (-np.inf, 0)}}, "finite"),
         ({"priors": {"w0": pm.Uniform.dist(1, 0)}}, "hold nothing"),
         ({"priors": {"w0": -1}}, r"\(low, high\)"),
-        ({"priors": {"w0": stats.norm()}}, "pm.Normal.dist"),
+        ({"priors": {"w0": stats.gumbel_r()}}, "cannot sample"),
         ({"priors": {"w0": pm.Normal.dist(0, -1)}}, "no density"),
         ({"priors": {"w0": pm.Normal.dist(pm.Normal.dist(), 1)}}, "another random variable"),
         ({"priors": {"w0": pm.Normal.dist(shape=2)}}, "one scalar"),
