@@ -1,6 +1,4 @@
-"""format_1.nc was saved by release 0.1.0. It must never be made again, and must open in every
-later release.
-"""
+"""Release 0.1.0 saved format_1.nc and format_1/. They must never be made again, and must always open."""
 
 from pathlib import Path
 
@@ -24,3 +22,20 @@ def test_format_1_opens_whole():
     assert bmc.average(result).point_masses("mu") == {0.0: pytest.approx(result.probability("<b>_50%"))}
     with xr.open_datatree(PATH, engine="h5netcdf") as tree:
         assert tree.attrs["bmc_pymc_format_version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "read", "expected"),
+    [
+        ("evidence", lambda result: result.log_z, -10.5892),
+        ("bayes_factor", lambda result: result.log_b10, 1.7823),
+        ("model_check", lambda result: result.parameters, 1),
+        ("hypothesis", lambda result: result.posterior_probability_error, 0.00087),
+        ("sensitivity", lambda result: result.log_z.loc["(-5, 5)", "full"], -11.5559),
+        ("two_step", lambda result: result.delta_log_z.loc[0, "full"], 1.7337),
+        ("tension", lambda result: result.p_value, 0.2118),
+        ("calibration", lambda result: result.probability("full"), 0.5),
+    ],
+)
+def test_every_other_kind_of_result_opens(name, read, expected):
+    assert read(bmc.load(PATH.with_suffix("") / f"{name}.nc")) == pytest.approx(expected, abs=5e-5)
