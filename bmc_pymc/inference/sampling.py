@@ -185,7 +185,7 @@ def extend(fit: Fit, draws: int, rng: np.random.Generator) -> Fit:
     run = fit.run.followed_by(later)
     longer = replace(fit, run=run, diagnostics=Diagnostics.of(run, fit.density.owners))
     settings = replace(settings, draws=run.points.shape[1])
-    return _first_to_pass(longer, _attempts(longer, rng, settings, _ATTEMPTS[1:-2]))
+    return _first_to_pass(longer, _attempts(longer, rng, settings, _ATTEMPTS[1:]))
 
 
 def resume(fit: Fit, rng: np.random.Generator, settings: Settings) -> Fit:
