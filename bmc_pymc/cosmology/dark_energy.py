@@ -11,7 +11,6 @@ import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import ancestors, graph_replace
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.random.op import RNGConsumerOp
 
 from bmc_pymc.cosmology.distributions import Marginal, as_prior
 from bmc_pymc.cosmology.fingerprints import fingerprint
@@ -19,6 +18,7 @@ from bmc_pymc.cosmology.mesh import Mesh
 from bmc_pymc.cosmology.refinement import Curves, refine
 from bmc_pymc.errors import BMCError
 from bmc_pymc.models.batching import BatchedFunction, simplify
+from bmc_pymc.models.spellings import is_random
 
 RESERVED = frozenset(
     {"H0", "Om0", "Ok0", "Ode0", "omega_b", "omega_bc", "h_rd", "r_drag", "curvature_radius"}
@@ -154,9 +154,7 @@ class DarkEnergy:
                 "as pt` in place of NumPy, SciPy and math: pt.switch for if and np.where, pt.maximum, "
                 f"pt.interp, pt.erf. The error was: {error}"
             ) from error
-        if graph.ndim != 1 or any(
-            v.owner and isinstance(v.owner.op, RNGConsumerOp) for v in ancestors([graph])
-        ):
+        if graph.ndim != 1 or any(map(is_random, ancestors([graph]))):
             raise BMCError(
                 f"The law {self.name!r} must give one value for each redshift, and use no random variable "
                 "but its arguments. List every parameter in priors=."

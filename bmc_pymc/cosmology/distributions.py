@@ -19,7 +19,6 @@ from pymc.printing import str_for_dist
 from pytensor.graph import Constant, ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import UniformRV
-from pytensor.tensor.random.op import RNGConsumerOp
 from scipy.optimize.elementwise import bracket_root, find_root
 
 from bmc_pymc.arguments import brief
@@ -234,7 +233,7 @@ class Given(Basic):
         self._name, self._rv = name, rv
         value = pt.dscalar("value")
         [logp] = simplify([self.logp(value)])
-        if any(v.owner and isinstance(v.owner.op, RNGConsumerOp) for v in ancestors([logp])):
+        if any(map(is_random, ancestors([logp]))):
             raise BMCError(
                 f"The prior of {name} depends on another random variable. Give it fixed parameters, or write "
                 "the model yourself with Background and add_likelihood."

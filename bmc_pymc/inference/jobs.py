@@ -13,6 +13,7 @@ import cloudpickle
 import numpy as np
 
 from bmc_pymc.arguments import brief
+from bmc_pymc.arrays.hashing import content_hash
 from bmc_pymc.errors import BMCError
 from bmc_pymc.inference.progress import progress
 from bmc_pymc.inference.runtime import CORES, quiet
@@ -106,4 +107,4 @@ def _path(checkpoint: Folder, job: Job) -> Path | None:
             f"checkpoint={checkpoint!r}: give a folder that you can write to ({error})."
         ) from error
     with quiet():
-        return Path(checkpoint) / f"{hashlib.sha256(repr(job.identity()).encode()).hexdigest()[:32]}.nc"
+        return Path(checkpoint) / f"{content_hash(job.identity())[:32]}.nc"
