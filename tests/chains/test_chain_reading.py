@@ -2,6 +2,7 @@
 
 import gzip
 import sys
+from unittest.mock import patch
 
 import arviz_base as az
 import numpy as np
@@ -21,7 +22,7 @@ from bmc_pymc.draws import Draws
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(
-    table=arrays(float, st.tuples(st.integers(1, 6), st.integers(1, 5))),
+    table=arrays(float, st.tuples(st.integers(1, 60), st.integers(1, 5))),
     gap=st.sampled_from([" ", "\t", "   ", " \t"]),
     end=st.sampled_from(["\n", "\r\n", "\t\n", "\n\n", "\n # 1 2\n"]),
     cut=st.integers(0, 12),
@@ -30,7 +31,18 @@ def test_any_spacing_is_read_exactly_up_to_the_last_whole_row(tmp_path_factory, 
     lines = [gap + gap.join(map(repr, row.tolist())) for row in table]
     path = tmp_path_factory.mktemp("table") / "t.txt"
     path.write_bytes((end.join(lines) + end + lines[0][:cut]).encode())
-    np.testing.assert_array_equal(np.transpose(read_table(path).columns), table)
+    with patch("bmc_pymc.chains.formats.table._LONGEST_LINE", 2**11):
+        np.testing.assert_array_equal(np.transpose(read_table(path).columns), table)
+
+
+@pytest.mark.parametrize("bad", ["1 2 ", "1 2\n1 2 3 4", "1 2 x\t", "1 2\x003", "1,5 2 3", "1 2 3 # note"])
+def test_a_bad_row_is_named_wherever_it_falls_in_a_block(tmp_path, monkeypatch, bad):
+    monkeypatch.setattr("bmc_pymc.chains.formats.table._LONGEST_LINE", 2**9)
+    path = tmp_path / "t.txt"
+    for above in range(20, 35):
+        path.write_text("1 2 3\n" * above + f"{bad}\n" + "1 2 3\n" * 30)
+        with pytest.raises(BMCError, match=f"line {above + 1}: "):
+            read_table(path)
 
 
 def test_rows_and_line_numbers_run_across_blocks(tmp_path):

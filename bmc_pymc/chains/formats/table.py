@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 import numpy as np
+import pyarrow as pa
 
 from bmc_pymc.errors import BMCError
 
@@ -84,10 +85,17 @@ def read_table(path: Path, *, titled: bool = False, fixed_format: bool = False) 
     blocks: list[np.ndarray] = []
     rows: list[str] = []
     parsed = width = 0
-    for lines, unended in _blocks(path):
-        for line in filter(None, lines):
+    for text, unended in _blocks(path):
+        body, _, rest = text.rstrip().rpartition("\n")
+        block = _plain(f"{rows[0]}\n{body}\n", width) if rows and body and "#" not in text else None
+        if block is None:
+            rest = text
+        else:
+            blocks.append(block)
+            parsed, rows = parsed + len(block), []
+        for line in filter(None, _lines(rest)):
             if line[0] == "#" or (titled and not comments):
-                comments.append((parsed + len(rows), line.removeprefix("#").rstrip()))
+                comments.append((parsed + len(rows), line.removeprefix("#")))
             elif not unended or (fixed_format and rows and _ending(line) == _ending(rows[-1])):
                 rows.append(line)
         width = width or (len(rows[0].split()) if rows else 0)
@@ -110,16 +118,44 @@ def _opened(path: Path) -> Iterator[TextIO]:
         raise BMCError(f"{path} cannot be read: {error}") from error
 
 
-def _blocks(path: Path) -> Iterator[tuple[Iterator[str], bool]]:
-    """Yield blocks of lines without their indents, and whether each is a last line that has no line end."""
+def _blocks(path: Path) -> Iterator[tuple[str, bool]]:
+    """Yield blocks of whole lines, and whether each is a last line that has no line end."""
     unended = ""
     with _opened(path) as file:
         while text := file.read(_LONGEST_LINE // 8):
-            *lines, unended = (unended + text).split("\n")
+            lines, line_end, unended = (unended + text).rpartition("\n")
             if len(unended) >= _LONGEST_LINE:
                 raise BMCError(f"{path} is not a chain: it has a line longer than the limit of 1 MiB.")
-            yield map(str.lstrip, lines), False
-    yield iter([unended.lstrip()]), True
+            if line_end:
+                yield lines, False
+    yield unended, True
+
+
+def _lines(text: str) -> Iterator[str]:
+    return map(str.strip, text.split("\n"))
+
+
+def _plain(text: str, width: int) -> np.ndarray | None:
+    """Return the numbers in a block of lines, or None unless each line is blank or has ``width`` of them.
+
+    Nearly all of a long file is like this, and Arrow converts it twice as quickly as ``np.loadtxt``.
+    """
+    data = text.encode()
+    codes = np.frombuffer(data, np.uint8)
+    line_ends = codes == ord("\n")
+    gaps = line_ends | (codes == ord(" ")) | (codes == ord("\t"))
+    edges = np.flatnonzero(np.diff(gaps, prepend=True))
+    words_by_line = np.diff(np.searchsorted(edges[::2], np.flatnonzero(line_ends)), prepend=0)
+    if ((words_by_line != 0) & (words_by_line != width)).any():
+        return None
+    # The edges cut the text into words and gaps in turn. The gaps are marked as null, so nothing is copied.
+    is_word = np.full(len(edges) // 8 + 1, 0b01010101, np.uint8)
+    buffers = [pa.py_buffer(each) for each in (is_word, edges, data)]
+    try:
+        numbers = pa.Array.from_buffers(pa.large_string(), len(edges) - 1, buffers).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return np.frombuffer(numbers.buffers()[1], count=len(numbers))[::2].reshape(-1, width).copy()
 
 
 def _ending(line: str) -> int:
@@ -133,7 +169,7 @@ def _numbers(path: Path, rows: list[str], width: int) -> np.ndarray:
     if block is not None and block.shape[1] == width:
         return block
     bad = next(row for row in rows if len(row.split()) != width or _parsed([row]) is None)
-    number = 1 + indexOf((line for lines, _ in _blocks(path) for line in lines), bad)
+    number = 1 + indexOf((line for text, _ in _blocks(path) for line in _lines(text)), bad)
     if word := next((word for word in bad.split() if _parsed([word]) is None), None):
         raise BMCError(
             f"{path}, line {number}: {word[:40]!r} is not a number. A chain holds numbers separated by "
