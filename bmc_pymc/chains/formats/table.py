@@ -122,7 +122,7 @@ def _blocks(path: Path) -> Iterator[tuple[str, bool]]:
     """Yield blocks of whole lines, and whether each is a last line that has no line end."""
     unended = ""
     with _opened(path) as file:
-        while text := file.read(_LONGEST_LINE // 8):
+        while text := file.read(_LONGEST_LINE // 4):
             lines, line_end, unended = (unended + text).rpartition("\n")
             if len(unended) >= _LONGEST_LINE:
                 raise BMCError(f"{path} is not a chain: it has a line longer than the limit of 1 MiB.")
