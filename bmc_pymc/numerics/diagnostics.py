@@ -2,19 +2,39 @@
 
 import numpy as np
 from arviz_stats.base import array_stats
+from scipy import fft
 
 RELIABLE_PARETO_K = 0.7
 """Above this tail index, an importance sampling estimate cannot be trusted (Vehtari et al. 2024)."""
 
 
 def autocorrelation_time(series: np.ndarray, chains: int) -> float:
-    """Return how many draws are worth one independent draw. ``series`` holds the chains end to end."""
+    """Return how many draws are worth one independent draw. ``series`` holds the chains end to end.
+
+    This is the initial monotone sequence of Geyer (1992) over split chains (Vehtari et al. 2021). ArviZ's
+    ``ess(method="mean")`` gives the same, but loops over the lags in Python, and an average needs thousands.
+    """
     spread = series.std()
     length = len(series) // chains
     if not spread > 0 or length < 8:
         return 1.0
-    table = series[: chains * length].reshape(chains, length) / spread
-    return float(table.size / array_stats.ess(table, method="mean"))
+    table, half = series[: chains * length].reshape(chains, length), length // 2
+    halves = np.concatenate([table[:, :half], table[:, -half:]], dtype=float) / spread
+    means = halves.mean(axis=1, keepdims=True)
+    padded = fft.next_fast_len(2 * half, real=True)
+    spectra = fft.rfft(halves - means, padded)
+    covariance = fft.irfft((spectra * spectra.conj()).real.sum(axis=0), padded)[:half] / halves.size
+    variance = covariance[0] + means.var(ddof=1)
+    if not variance > 0:
+        return 1.0
+    correlation = 1 - (covariance[0] * half / (half - 1) - covariance) / variance
+    correlation[0] = 1
+    # Sums of neighbouring lags are positive and falling, until noise takes over.
+    pairs = correlation[0 : half - 2 : 2] + correlation[1 : half - 1 : 2]
+    end = int(np.append(pairs[:-1] <= 0, True).argmax())
+    last = correlation[2 * end] if pairs[end] >= 0 else max(correlation[2 * end], 0)
+    time = 2 * np.minimum.accumulate(pairs[:end]).sum() + last - 1
+    return float(max(time, 1 / np.log10(halves.size)) * table.size / halves.size)
 
 
 def mixing(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
