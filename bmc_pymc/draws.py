@@ -34,23 +34,43 @@ def split_element(name: str) -> tuple[str, tuple[str, ...]]:
     return (match[1], tuple(part.strip() for part in match[2].split(","))) if match else (name, ())
 
 
+@dataclass(frozen=True, eq=False)
+class Elements:
+    """The names and indices of a variable's elements. Keep one to look up many elements of a long vector."""
+
+    variable: str
+    axes: Axes
+
+    @cached_property
+    def names(self) -> list[str]:
+        """A name such as ``"b[x]"`` for each element, in C order."""
+        labels = product(*self._positions)
+        return [f"{self.variable}[{', '.join(each)}]" for each in labels] if self.axes else [self.variable]
+
+    def index(self, name: str) -> tuple[int, ...]:
+        """Return the index in ``"b"`` of an element such as ``"b[2]"`` or ``"b[label]"``."""
+        variable, axes = self.variable, self.axes
+        if name == variable:
+            return ()
+        # With one dimension, a comma is part of the label.
+        labels = [name[len(variable) + 1 : -1].strip()] if len(axes) == 1 else split_element(name)[1]
+        if len(labels) != len(axes):
+            raise BMCError(f"{name!r}: {variable!r} has {len(axes)} dimensions, so give that many indices.")
+        return tuple(_position(name, *each) for each in zip(labels, axes, self._positions, strict=True))
+
+    @cached_property
+    def _positions(self) -> list[dict[str, int]]:
+        return [{label: place for place, label in enumerate(_labels(axis))} for axis in self.axes.values()]
+
+
 def element_names(variable: str, axes: Axes) -> list[str]:
-    """Return a name such as ``"b[x]"`` for each element of a variable, in C order."""
-    labels = product(*map(_labels, axes.values()))
-    return [f"{variable}[{', '.join(each)}]" for each in labels] if axes else [variable]
+    """Return the name of each element of a variable."""
+    return Elements(variable, axes).names
 
 
 def element_index(name: str, variable: str, axes: Axes) -> tuple[int, ...]:
-    """Return the index in ``"b"`` of an element such as ``"b[2]"`` or ``"b[label]"``."""
-    if name == variable:
-        return ()
-    # With one dimension, a comma is part of the label.
-    labels = [name[len(variable) + 1 : -1].strip()] if len(axes) == 1 else split_element(name)[1]
-    if len(labels) != len(axes):
-        raise BMCError(f"{name!r}: {variable!r} has {len(axes)} dimensions, so give that many indices.")
-    return tuple(
-        _position(name, label, dim, _labels(axes[dim])) for label, dim in zip(labels, axes, strict=True)
-    )
+    """Return the index of one element of a variable."""
+    return Elements(variable, axes).index(name)
 
 
 def _labels(axis: np.ndarray) -> list[str]:
@@ -59,17 +79,18 @@ def _labels(axis: np.ndarray) -> list[str]:
     return labels if len(set(labels)) == len(labels) else list(map(str, range(len(labels))))
 
 
-def _position(name: str, label: str, dim: Hashable, known: list[str]) -> int:
+def _position(name: str, label: str, dim: Hashable, known: dict[str, int]) -> int:
     """Return the position along one dimension that a label, or else a number, stands for."""
     for spelling in label, label.strip("'\""):
         if spelling in known:
-            return known.index(spelling)
+            return known[spelling]
     numbers = {str(number): number for number in range(-len(known), len(known) + 1)}
     # Among labels such as 1, 2, 3, "b[0]" by position and "b[1]" by label would be one element.
-    confusable = any(numbers.get(each, place) != place for place, each in enumerate(known))
+    confusable = any(numbers.get(each, place) != place for each, place in known.items())
     if not confusable and numbers.get(label, len(known)) < len(known):
         return numbers[label] % len(known)
-    listed = ", ".join(known if len(known) <= 20 else [*known[:19], "...", known[-1]])
+    labels = list(known)
+    listed = ", ".join(labels if len(labels) <= 20 else [*labels[:19], "...", labels[-1]])
     raise BMCError(f"{name!r}: {label!r} is not along {dim!r}. Choose from its labels, {listed}.")
 
 
@@ -186,6 +207,16 @@ class Draws:
             if dim not in ("chain", "draw")
         }
 
+    def elements(self, variable: str) -> Elements:
+        """Return the names and indices of a variable's elements."""
+        if variable not in self._elements:
+            self._elements[variable] = Elements(variable, self.axes(variable))
+        return self._elements[variable]
+
+    @cached_property
+    def _elements(self) -> dict[str, Elements]:
+        return {}
+
     def locate(self, name: str) -> tuple[str, tuple[int, ...]]:
         """Return the variable and the index that ``"b"``, ``"b[2]"`` or ``"b[label]"`` refers to."""
         variable = name if name in self.posterior.data_vars else split_element(str(name))[0]
@@ -193,7 +224,7 @@ class Draws:
             raise BMCError(
                 f"The posterior has no variable {variable!r}. It has {', '.join(self.names[:40])}."
             )
-        return variable, element_index(str(name), variable, self.axes(variable))
+        return variable, self.elements(variable).index(str(name))
 
     def __getitem__(self, name: str) -> np.ndarray:
         """Return the draws of a variable or of one element, along the first axis."""

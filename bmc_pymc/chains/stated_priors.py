@@ -18,7 +18,7 @@ from bmc_pymc.chains.edges import oblique_wall, representative_rows, stops_at_li
 from bmc_pymc.chains.flux import cut_parameters
 from bmc_pymc.chains.log_density import log_posterior_at_draws
 from bmc_pymc.chains.record import PRIOR_MASS, ChainRecord, Coupling, Priors, decode_priors
-from bmc_pymc.draws import Draws, element_names
+from bmc_pymc.draws import Draws
 from bmc_pymc.errors import BMCError, ImproperError
 from bmc_pymc.priors.parsing import Distribution, as_distribution, is_log_uniform
 
@@ -349,6 +349,6 @@ def _require_same_posterior(stated: StatedPriors, name: str, prior: Distribution
 def scalar_names(draws: Draws, name: str) -> list[str]:
     """Return the standard name of each scalar that a name covers."""
     variable, index = draws.locate(name)
-    axes = draws.axes(variable)
-    names = element_names(variable, axes)
-    return [names[np.ravel_multi_index(index, [len(axis) for axis in axes.values()])]] if index else names
+    elements = draws.elements(variable)
+    shape = [len(axis) for axis in elements.axes.values()]
+    return [elements.names[np.ravel_multi_index(index, shape)]] if index else list(elements.names)

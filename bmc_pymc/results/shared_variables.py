@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bmc_pymc.arguments import brief
-from bmc_pymc.draws import INDEPENDENT, WEIGHT, Axes, Draws, element_index, element_names, split_element
+from bmc_pymc.draws import INDEPENDENT, WEIGHT, Axes, Draws, Elements, element_names, split_element
 from bmc_pymc.errors import BMCError
 from bmc_pymc.results.mixture import Component
 
@@ -190,9 +190,9 @@ class Variables:
         variable = name if name in self._holders or not self._whole(stem) else stem
         self._require_one_meaning(variable)
         layout = self._layout(variable)
-        axes = _axes(layout)
-        sources = {model: self._source(model, variable, axes, layout.attrs) for model in self.models}
-        shared = SharedVariable(name, layout[element_index(name, variable, axes)], sources)
+        whole = Elements(variable, _axes(layout))
+        sources = {model: self._source(model, whole, layout.attrs) for model in self.models}
+        shared = SharedVariable(name, layout[whole.index(name)], sources)
         elements = shared.elements
         for model, source in sources.items():
             if not (covered := source.covers(elements)).all():
@@ -238,11 +238,12 @@ class Variables:
         shape = [len(axis) for axis in axes.values()]
         return xr.DataArray(np.arange(math.prod(shape)).reshape(shape), axes, list(axes), variable, attrs)
 
-    def _source(self, model: str, variable: str, axes: Axes, attrs: Mapping[str, Any]) -> Source:
+    def _source(self, model: str, whole: Elements, attrs: Mapping[str, Any]) -> Source:
+        variable, axes = whole.variable, whole.axes
         fixed = np.full([len(axis) for axis in axes.values()], np.nan)
         for key, value in sorted(self.fixed.get(model, {}).items(), key=lambda item: item[0] != variable):
             if variable in (key, split_element(key)[0]):
-                index, array = element_index(key, variable, axes), fixed_array(model, key, value)
+                index, array = whole.index(key), fixed_array(model, key, value)
                 if array.shape not in ((), fixed[index].shape):
                     raise BMCError(
                         f"fixed[{model!r}][{key!r}] has shape {array.shape}. "

@@ -39,6 +39,13 @@ def test_an_element_is_found(labels, name, position):
     assert Draws(labelled(labels)).locate(name) == ("b", (position,))
 
 
+def test_labels_are_read_once_however_many_elements_are_looked_up(monkeypatch):
+    draws, read = Draws(labelled(["p", "q", "r"])), []
+    monkeypatch.setattr("bmc_pymc.draws._labels", lambda axis: read.append(axis) or list(axis))
+    assert [draws.locate(name)[1] for name in draws.elements("b").names] == [(0,), (1,), (2,)]
+    assert len(read) == 1
+
+
 @pytest.mark.parametrize(
     ("labels", "name"),
     [([1, 2, 3], "b[0]"), ([0, 2, 3], "b[1]"), ([0, 1, 2], "b[3]"), (["p", "p", "q"], "b[p]")],
