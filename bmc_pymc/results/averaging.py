@@ -250,7 +250,7 @@ class Average(Displayed):
         >>> bmc.average(result).mean_error("mu")
         0.004
         """
-        return self._each(name, lambda mixture: mixture.moments()[1])
+        return self._each(name, lambda mixture: mixture.mean_error(mixture.moments()[0]))
 
     def quantile(self, name: str, prob: float) -> Value:
         """Return a quantile. It is always a draw or a point mass, and is never interpolated.
@@ -323,8 +323,7 @@ class Average(Displayed):
         >>> averaged.interval("b", 0.68)
         (0.0, 2.0)
         """
-        low, high = _tails(prob)
-        return self.quantile(name, low), self.quantile(name, high)
+        return self._at_tails(name, prob, Mixture.quantile)
 
     def interval_error(self, name: str, prob: float = 0.95) -> tuple[Value, Value]:
         """Return the errors of the two ends of `interval`.
@@ -346,8 +345,7 @@ class Average(Displayed):
         >>> averaged.interval_error("b")
         (0.0, 0.0)
         """
-        low, high = _tails(prob)
-        return self.quantile_error(name, low), self.quantile_error(name, high)
+        return self._at_tails(name, prob, lambda mixture, tail: mixture.quantile_and_error(tail)[1])
 
     def lower_limit(self, name: str, prob: float = 0.95) -> Value:
         """Return a one-sided lower limit.
@@ -674,7 +672,18 @@ class Average(Displayed):
 
     def _each(self, name: str, statistic: Callable[[Mixture], float]) -> Value:
         """Apply a statistic to each element of a variable, and return the values in the variable's shape."""
-        layout, values = self.variable(name).layout, [statistic(mixture) for mixture in self._mixtures(name)]
+        return self._shaped(name, [statistic(mixture) for mixture in self._mixtures(name)])
+
+    def _at_tails(
+        self, name: str, prob: float, statistic: Callable[[Mixture, float], float]
+    ) -> tuple[Value, Value]:
+        """Apply a statistic at both ends of an interval, sorting each element's draws only once."""
+        tails = _tails(prob)
+        ends = [[statistic(mixture, tail) for tail in tails] for mixture in self._mixtures(name)]
+        return self._shaped(name, [low for low, _ in ends]), self._shaped(name, [high for _, high in ends])
+
+    def _shaped(self, name: str, values: list[float]) -> Value:
+        layout = self.variable(name).layout
         return layout.copy(data=np.reshape(values, layout.shape)) if layout.ndim else values[0]
 
     def _report(self) -> list[TextTable | str]:
@@ -728,7 +737,8 @@ def _summarise(mixture: Mixture, prob: float) -> list[float | str]:
             f"point mass at {largest:g}" + (f" and {len(masses) - 1} more" if len(masses) > 1 else "")
         )
     try:
-        moments = mixture.moments()
+        mean, deviation = mixture.moments()
+        moments = mean, mixture.mean_error(mean), deviation
     except UnreliableEstimateError:
         moments = (math.nan,) * 3
         notes.append("tails too heavy for a mean")

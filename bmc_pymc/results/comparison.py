@@ -20,7 +20,6 @@ from bmc_pymc.results.probabilities import (
     Probabilities,
     model_prior_series,
     numbers_by_model,
-    relative_covariance,
 )
 from bmc_pymc.results.tables import ROWS_SHOWN, Displayed, TextTable, data_scaled_note, with_error
 from bmc_pymc.unsaved import Unsaved
@@ -583,5 +582,6 @@ def _check_names(names: list[str]) -> None:
 
 
 def _differences(log_z: pd.Series, covariance: np.ndarray, reference: str) -> pd.DataFrame:
-    variances = np.diag(relative_covariance(covariance, log_z.index.get_loc(reference)))
+    at = log_z.index.get_loc(reference)
+    variances = (np.diag(covariance) - covariance[at]) - (covariance[:, at] - covariance[at, at])
     return pd.DataFrame({"delta_log_z": log_z - log_z[reference], "error": np.sqrt(variances.clip(0))})

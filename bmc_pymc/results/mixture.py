@@ -107,24 +107,31 @@ class Mixture:
         probability, error = self._combined(*self._sampling_variance(holds))
         return min(probability, 1.0), max(error, self._resolution)
 
-    def moments(self) -> tuple[float, float, float]:
-        """Return the mean, its error and the standard deviation."""
-        values, weights, _ = self._sorted
-        infinite = np.unique(values[np.isinf(values)])
+    def moments(self) -> tuple[float, float]:
+        """Return the mean and the standard deviation."""
+        weighted = zip(self.probabilities, self.components, strict=True)
+        parts = [(probability, part) for probability, part in weighted if probability > 0]
+        infinite = np.unique(np.concatenate([part.values[np.isinf(part.values)] for _, part in parts]))
         if len(infinite) == 2:
             raise UnreliableEstimateError(
                 f"{self.name} can be both -inf and inf, so it has no mean. Use quantiles."
             )
         if len(infinite):
-            return float(infinite[0]), 0.0, np.inf
-        mean, error = self._combined(*self._sampling_variance(lambda x: np.where(np.isfinite(x), x, 0.0)))
-        variance = float(weights @ np.square(values - mean))
-        for probability, part in zip(self.probabilities, self.components, strict=True):
-            if probability > 0 and _has_no_mean(part, variance / max(probability, 1e-100)):
+            return float(infinite[0]), np.inf
+        mean = float(self.probabilities @ self._deviations(_finite)[0])
+        variance = float(
+            sum(p * (part.weights @ np.square(part.values - np.float64(mean))) for p, part in parts)
+        )
+        for probability, part in parts:
+            if _has_no_mean(part, variance / max(probability, 1e-100)):
                 raise UnreliableEstimateError(
                     f"{self.name} has too heavy a tail for the draws to give its mean. Use quantiles."
                 )
-        return mean, error, variance**0.5
+        return mean, variance**0.5
+
+    def mean_error(self, mean: float) -> float:
+        """Return the error of the mean that `moments` gave."""
+        return 0.0 if np.isinf(mean) else self._combined(*self._sampling_variance(_finite))[1]
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -172,8 +179,10 @@ class Mixture:
         """Return the average of the models' means, and its error from the draws and the probabilities."""
         return float(self.probabilities @ means), float(np.hypot(variance**0.5, self.error_of(means)))
 
-    def _sampling_variance(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, float]:
-        """Return each model's mean of a function, and their average's variance at fixed probabilities."""
+    def _deviations(
+        self, function: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return each model's mean of a function, and its draws' weighted deviations from that mean."""
         means, terms = [], []
         for part in self.components:
             values = function(part.values).astype(float)
@@ -182,13 +191,23 @@ class Mixture:
             shift = part.weights @ values
             means.append(origin + shift)
             terms.append(part.weights * (values - shift))
+        return np.array(means), terms
+
+    def _sampling_variance(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, float]:
+        """Return each model's mean of a function, and their average's variance at fixed probabilities."""
+        means, terms = self._deviations(function)
         variances = self.probabilities**2 * [term @ term for term in terms]
         # Autocorrelation is the slow part, and cannot matter for a model with so small a share.
         for index in np.flatnonzero(variances > 1e-6 * variances.sum()).tolist():
             variances[index] = self.probabilities[index] ** 2 * self.components[index].variance_of_sum(
                 terms[index]
             )
-        return np.array(means), float(variances.sum())
+        return means, float(variances.sum())
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    """Replace infinities, which a model of no probability may have, by zero."""
+    return np.where(np.isfinite(values), values, 0.0)
 
 
 def _has_no_mean(part: Component, variance: float) -> bool:

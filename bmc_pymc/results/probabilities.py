@@ -56,12 +56,6 @@ def model_prior_series(model_priors: ModelPriors, names: Iterable[str]) -> pd.Se
     return priors / priors.sum()
 
 
-def relative_covariance(covariance: np.ndarray, reference: int) -> np.ndarray:
-    """Return the covariance of the differences between each ln Z and that of the reference."""
-    shifted = covariance - covariance[reference]
-    return shifted - shifted[:, [reference]]
-
-
 @dataclass(frozen=True, eq=False)
 class Probabilities:
     """Posterior model probabilities as arrays. Errors are root mean square changes under those of ln Z."""
@@ -117,7 +111,10 @@ class Probabilities:
 
     @cached_property
     def _covariance(self) -> np.ndarray:
-        return relative_covariance(self.covariance, self._best)
+        """The covariance of the differences between each ln Z and that of the best model."""
+        shifted = self.covariance - self.covariance[self._best]
+        shifted -= shifted[:, [self._best]]
+        return shifted
 
     @cached_property
     def _simulated(self) -> np.ndarray | None:
