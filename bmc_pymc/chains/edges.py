@@ -10,6 +10,8 @@ from scipy.spatial import ConvexHull, QhullError
 from bmc_pymc.numerics.diagnostics import resample
 
 _MIN_DRAWS = 800
+_COMPASS = np.array([(1.0, 0), (1, 1), (0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1)])
+"""Eight directions, anticlockwise."""
 
 
 def representative_rows(weights: np.ndarray, size: int = 4000) -> np.ndarray:
@@ -22,17 +24,28 @@ def hull_faces(pair: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     Each normal is scaled so that ``pair @ normal`` has unit variance.
     """
-    centre, spread = pair.mean(axis=0), pair.std(axis=0)
+    columns = np.ascontiguousarray(pair.T)
+    centre, spread = columns.mean(axis=1), columns.std(axis=1)
     try:
         if not spread.min() > 0:
             raise np.linalg.LinAlgError
-        whiten = np.linalg.inv(np.linalg.cholesky(np.corrcoef(pair.T))) / spread
-        hull = ConvexHull((pair - centre) @ whiten.T)
+        whiten = np.linalg.inv(np.linalg.cholesky(np.corrcoef(columns))) / spread
+        hull = _hull(whiten @ (columns - centre[:, None]))
     except (np.linalg.LinAlgError, QhullError):
         return np.empty((0, 2)), np.empty(0)
     equations = hull.equations[np.argsort(-hull.equations[:, 2])]
     normals = equations[:, :2] @ whiten
     return normals, normals @ centre - equations[:, 2]
+
+
+def _hull(columns: np.ndarray) -> ConvexHull:
+    """Return the hull of whitened 2-D draws, without handing Qhull the many that lie deep inside it."""
+    corners = columns[:, (_COMPASS @ columns).argmax(axis=1)]
+    (x, y), (dx, dy) = corners, np.roll(corners, -1, axis=1) - corners
+    lengths = np.hypot(dx, dy)
+    # The hull holds the polygon of these extreme draws, and so the largest centred circle inside that.
+    radius = ((x * dy - y * dx)[lengths > 0] / lengths[lengths > 0]).min()
+    return ConvexHull(columns[:, np.linalg.norm(columns, axis=0) >= 0.999 * radius].T)
 
 
 def stops_short(points: np.ndarray, column: int, support: tuple[float, float]) -> bool:
