@@ -179,7 +179,11 @@ class OffsetGaussian(Law):
     def mean(self, predictions: np.ndarray) -> np.ndarray:
         """Return the expected magnitudes, with the free offsets that best fit the real data."""
         levels = self._levels - predictions @ self._triangle[: self._count, self._count :].T
-        return self._known + predictions @ self._basis.T + self._shifts(levels)
+        # With many draws the result is large, so it is made by one product and no temporary copies.
+        shifts = self._shifts(np.eye(self._count))
+        means = np.concatenate([predictions, levels], axis=-1) @ np.vstack([self._basis.T, shifts])
+        means += self._known
+        return means
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], predictions: np.ndarray) -> np.ndarray:
         """Return simulated magnitudes, with free offsets from their posterior. ln L ignores those."""

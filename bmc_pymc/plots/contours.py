@@ -180,7 +180,8 @@ def _numbered(part: Component) -> tuple[list[float | None], np.ndarray]:
 
 def _curve(piece: _Piece, prob: float) -> np.ndarray | None:
     """Return the central ``prob`` of the points in order, if one variable is a function of the other."""
-    points, weights = (each[np.argsort(piece[0][:, 0])] for each in piece)
+    order = np.argsort(piece[0][:, 0])
+    points, weights = (each[order] for each in piece)
     # From point to point, scattered draws cross their range many times, and a plain curve at most twice.
     if np.abs(np.diff(points[:, 1])).sum() > 2 * np.ptp(points[:, 1]):
         return None

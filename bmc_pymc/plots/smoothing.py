@@ -7,6 +7,7 @@ from scipy.interpolate import RegularGridInterpolator
 from scipy.ndimage import correlate1d
 
 _CELLS = 128
+_TAILS = (0, 0.005, 0.025, 0.975, 0.995, 1)
 _POWERS = np.array([(0, 0), (1, 0), (0, 1)])
 """The powers of x and y in the three terms of a plane."""
 
@@ -29,7 +30,7 @@ def contour_map(
     counts, edges = np.histogramdd(sheared, _CELLS, [(low, high) for low, high, _ in axes], weights=weights)
     grids, steps = [(edge[1:] + edge[:-1]) / 2 for edge in edges], [edge[1] - edge[0] for edge in edges]
     xs, ys = np.meshgrid(*grids, indexing="ij")
-    ys, bounds = ys + slope * xs, _bounds(points[:, 1], weights)
+    ys, bounds = ys + slope * xs, _bounds(_quantiles(points[:, 1], weights, _TAILS))
     room = np.minimum(ys - bounds[0], bounds[1] - ys) / (steps[1] + abs(slope) * steps[0])
     inside = (room + 0.5).clip(0, 1)
     widths = [max(axis[2] / step, 1) for axis, step in zip(axes, steps, strict=True)]
@@ -42,7 +43,7 @@ def contour_map(
         return table(np.stack([x, y - slope * x], axis=-1).clip(*np.transpose(grids)[[0, -1]]))
 
     # With levels from the density at the draws, each region holds its share whatever the smoothing.
-    levels = np.quantile(density(*points.T), 1 - np.array(probs), weights=weights, method="inverted_cdf")
+    levels = _quantiles(density(*points.T), weights, [1 - prob for prob in probs])
     levels = levels.clip(1e-6 * table.values.max())
     # The mesh ends at the bounds, and frames the regions, not the far draws.
     extent = np.transpose([points.min(axis=0), points.max(axis=0)])
@@ -54,19 +55,26 @@ def contour_map(
 
 def _axis(values: np.ndarray, weights: np.ndarray, factor: float) -> tuple[float, float, float]:
     """Return the ends of the grid along one axis, and the bandwidth."""
-    marks = np.quantile(values, np.linspace(0.001, 0.999, 21), weights=weights, method="inverted_cdf")
+    probs = [*_TAILS, *np.linspace(0.001, 0.999, 21)]
+    tails, marks = np.split(_quantiles(values, weights, probs), [len(_TAILS)])
     # The narrowest two fifths of the mass set the width, so that separate modes stay apart.
     width = factor * min((marks[8:] - marks[:-8]).min(), 2.5 * (marks[4:] - marks[:-4]).min())
     width = width or factor * np.ptp(values) / 4
     reach = 2 * (marks[-2] - marks[1])
     first, last = max(marks[0], marks[1] - reach), min(marks[-1], marks[-2] + reach)
-    lower, upper = _bounds(values, weights)
+    lower, upper = _bounds(tails)
     return max(lower, first - 3 * width), min(upper, last + 3 * width), width
 
 
-def _bounds(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """Return the extreme draws where they crowd against an edge, and infinity where they thin out."""
-    marks = np.quantile(values, [0, 0.005, 0.025, 0.975, 0.995, 1], weights=weights, method="inverted_cdf")
+def _quantiles(values: np.ndarray, weights: np.ndarray, probs: Sequence[float]) -> np.ndarray:
+    return np.quantile(values, probs, weights=weights, method="inverted_cdf")
+
+
+def _bounds(marks: np.ndarray) -> tuple[float, float]:
+    """Return the extreme draws where they crowd against an edge, and infinity where they thin out.
+
+    ``marks`` are the quantiles at `_TAILS`.
+    """
     gaps = np.diff(marks)
     # The outer gap is a quarter of the next at an edge, and wider than it in a Gaussian tail.
     return marks[0] if gaps[0] < 0.7 * gaps[1] else -np.inf, marks[5] if gaps[4] < 0.7 * gaps[3] else np.inf
