@@ -1,4 +1,4 @@
-"""Each public call on a small input and on a large one, in seconds of wall time after a first small call."""
+"""Each public call on a small input and on a large one, in seconds after a first small call."""
 
 import itertools
 import json
@@ -17,10 +17,10 @@ RNG = np.random.default_rng(0)
 QUIET = {"random_seed": 1, "progressbar": False}
 
 
-def seconds(call):
-    started = time.perf_counter()
+def seconds(call, clock=time.perf_counter):
+    started = clock()
     call()
-    return round(time.perf_counter() - started, 2)
+    return round(clock() - started, 2)
 
 
 def regression(design, y):
@@ -77,12 +77,42 @@ def calls_on_models(count):
         }
 
 
+def calls_without_fitting():
+    """In CPU seconds, on made-up draws."""
+
+    def trace(elements, draws=4000):
+        return from_dict({"posterior": {"b": RNG.normal(size=(4, draws // 4, elements))}})
+
+    def averaged(models, elements):
+        traces = {f"m{n}": trace(elements) for n in range(models)}
+        return bmc.average(bmc.Comparison.from_log_z(dict.fromkeys(traces, 0.0), errors=0.01, traces=traces))
+
+    long, many, labelled, chain = averaged(9, 1000), averaged(500, 10), trace(3000, 1000), trace(27, 40_000)
+    points = chain.posterior["b"]
+    chain["sample_stats"] = (-(points**2).sum("b_dim_0") / 2).to_dataset(name="log_likelihood")
+    flat, supernovae = {"b": (-10, 10)}, bmc.cosmology.build_model("pantheon_plus")
+    calls = {
+        "mean, 9 models of 1,000 elements": lambda: long.mean("b"),
+        "interval, the same": lambda: long.interval("b"),
+        "summary, the same": long.summary,
+        "summary, 500 models of 10 elements": many.summary,
+        "savage_dickey, 1 of 3,000 elements": lambda: bmc.savage_dickey(labelled, {"b[1]": 0}, priors=flat),
+        "hypothesis, the same": lambda: bmc.hypothesis(labelled, "b[1] > 0", priors=flat),
+        "evidence, 40,000 draws of 27 parameters": lambda: bmc.evidence(chain, priors=flat, **QUIET),
+        "predict_data, Pantheon+ at 20,000 draws": lambda: bmc.cosmology.predict_data(
+            supernovae, {"Om0": RNG.normal(0.33, 0.02, 20_000)}
+        ),
+    }
+    return {name: seconds(call, time.process_time) for name, call in calls.items()}
+
+
 def run():
     plt.switch_backend("agg")
     calls_on_draws(3, 4000)
     sizes = [(3, 4000), (3, 1_000_000), (100, 4000)]
     figures = {f"{p} parameters, {n} draws": calls_on_draws(p, n) for p, n in sizes}
-    return figures | {f"{count} models": calls_on_models(count) for count in (10, 100)}
+    figures |= {f"{count} models": calls_on_models(count) for count in (10, 100)}
+    return figures | {"without fitting": calls_without_fitting()}
 
 
 if __name__ == "__main__":
