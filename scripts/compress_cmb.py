@@ -16,7 +16,7 @@ import numpy as np
 from bundle_data import write
 from cmb_spectra import SpectraLikelihood, camb_arguments, camb_parameters
 
-from bmc_pymc.backend.batching import evaluated_once
+from bmc_pymc.backend.direct import evaluated_once
 from bmc_pymc.cosmology import Background
 from bmc_pymc.cosmology.observables import GROWTH_REDSHIFTS
 

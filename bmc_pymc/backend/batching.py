@@ -1,7 +1,8 @@
-"""Evaluating PyTensor graphs over many points with NumPy, which needs no compilation."""
+"""Evaluating PyTensor graphs over many points without compiling them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import pytensor
@@ -25,14 +26,16 @@ from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bmc_pymc.backend.precision import without_rounding
+from bmc_pymc.backend.tape.function import TapedFunction
+from bmc_pymc.backend.tape.recorder import UntraceableError
 from bmc_pymc.errors import BMCError
 
 _BATCH_ELEMENTS = 100_000
 """Batches are cut so that their widest array stays in the processor's cache."""
 _PLAIN = Mode(linker="py", optimizer=RewriteDatabaseQuery(include=["fast_compile"], exclude=["cxx_only"]))
-_UNREWRITTEN = Mode(linker="py", optimizer=RewriteDatabaseQuery(include=["minimum_compile"]))
 _VECTORISED = Mode(
     linker="py",
     optimizer=RewriteDatabaseQuery(
@@ -109,29 +112,51 @@ def numpy_function(
     return pytensor.function(list(inputs), list(outputs), mode=_PLAIN, on_unused_input="ignore")
 
 
-def evaluated_once(outputs: Sequence[Variable]) -> list[np.ndarray]:
-    """Return graphs that have no inputs. Rewriting them would take far longer than one evaluation."""
-    with np.errstate(all="ignore"):
-        return pytensor.function([], list(outputs), mode=_UNREWRITTEN, accept_inplace=True)()
-
-
 class BatchedFunction:
     """A graph mapped over the first axis of its ``batched`` inputs; the ``fixed`` inputs follow them.
 
-    The outputs must have been through `simplify`.
+    The outputs must have been through `simplify`. They are played from a tape, or else evaluated by NumPy.
     """
 
-    @evaluating()
     def __init__(
         self, batched: Sequence[Variable], fixed: Sequence[Variable], outputs: Sequence[Variable]
     ) -> None:
+        self._batched, self._fixed, self._outputs = list(batched), list(fixed), list(outputs)
+        self._shared = [v for v in ancestors(outputs) if isinstance(v, TensorSharedVariable)]
+        self._tapes: dict[tuple, TapedFunction | None] = {}
+
+    @evaluating()
+    def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
+        arrays, count = [np.asarray(argument) for argument in arguments], len(self._batched)
+        stacks, fixed = arrays[:count], arrays[count:]
+        data = [*fixed, *(variable.get_value(borrow=True) for variable in self._shared)]
+        shapes = tuple(stack.shape[1:] for stack in stacks), tuple(array.shape for array in data)
+        if shapes not in self._tapes:
+            self._tapes[shapes] = self._traced(*shapes)
+        with np.errstate(all="ignore"):
+            tape = self._tapes[shapes]
+            return self._vectorised(stacks, fixed) if tape is None else tape(stacks, data)
+
+    def _traced(self, batched: tuple, data: tuple) -> TapedFunction | None:
+        fixed = dict(zip([*self._fixed, *self._shared], data, strict=True))
+        try:
+            return TapedFunction(dict(zip(self._batched, batched, strict=True)), fixed, self._outputs)
+        except UntraceableError:
+            return None
+
+    @cached_property
+    def _vectorised(self) -> "_Vectorised":
+        return _Vectorised(self._batched, self._fixed, self._outputs)
+
+
+class _Vectorised:
+    def __init__(self, batched: list[Variable], fixed: list[Variable], outputs: list[Variable]) -> None:
         graph = list(ancestors(outputs))
         widest = max(
             (np.prod([n or 100 for n in getattr(v.type, "shape", ())]) for v in graph if v.owner), default=1
         )
         self._rows = int(np.clip(_BATCH_ELEMENTS // widest, 32, 8192))
         self._ndims = [output.ndim for output in outputs]
-        self._batched = len(batched)
         stacks = [pt.tensor(dtype=core.dtype, shape=(None, *core.type.shape)) for core in batched]
         # A loop inside a graph would run in Python for each point, so only then is compiling worth its time.
         loops = any(variable.owner and isinstance(variable.owner.op, Scan) for variable in graph)
@@ -142,13 +167,10 @@ class BatchedFunction:
             [*stacks, *fixed], mapped, mode="NUMBA" if loops else _VECTORISED, on_unused_input="ignore"
         )
 
-    @evaluating()
-    def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
-        stacks, fixed = arguments[: self._batched], arguments[self._batched :]
+    def __call__(self, stacks: Sequence[np.ndarray], fixed: Sequence[np.ndarray]) -> list[np.ndarray]:
         pieces = []
-        with np.errstate(all="ignore"):
-            for start in range(0, len(stacks[0]), self._rows):
-                cut = [stack[start : start + self._rows] for stack in stacks]
-                results = zip(self._function(*cut, *fixed), self._ndims, strict=True)
-                pieces.append([np.broadcast_to(r, (len(cut[0]), *r.shape[r.ndim - n :])) for r, n in results])
+        for start in range(0, len(stacks[0]), self._rows):
+            cut = [stack[start : start + self._rows] for stack in stacks]
+            results = zip(self._function(*cut, *fixed), self._ndims, strict=True)
+            pieces.append([np.broadcast_to(r, (len(cut[0]), *r.shape[r.ndim - n :])) for r, n in results])
         return [np.concatenate(column) for column in zip(*pieces, strict=True)]

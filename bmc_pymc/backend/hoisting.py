@@ -84,7 +84,7 @@ def _hoistable(outputs: Sequence[Variable], point: Variable, scalars: bool) -> l
 def _operands(node: Apply) -> list[Variable]:
     """Return a node's inputs, except for a constant exponent, which lets a power become a few products."""
     is_power = isinstance(getattr(node.op, "scalar_op", None), scalar.Pow)
-    fixed = is_power and isinstance(node.inputs[1], Constant) and node.inputs[1].data.size == 1
+    fixed = is_power and isinstance(node.inputs[1], Constant) and node.inputs[1].data.size <= _FEW
     return node.inputs[:1] if fixed else node.inputs
 
 

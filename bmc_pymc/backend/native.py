@@ -15,6 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from bmc_pymc.backend.jit import CACHE, KERNEL_SIGNATURE, TERMS, compiled, floats_at, inlined
+
 HINGES = 4
 FEATURES = 1 + HINGES
 """For each coordinate: itself, then its soft hinges. Feature 0 of the whole list is the constant 1."""
@@ -38,22 +40,7 @@ CURVATURE = KNOT_VALUE + KNOTS
 COLUMNS = CURVATURE + KNOTS + 1
 
 
-def _can_cache() -> bool:
-    """Return whether Numba finds a folder that it can write this file's machine code to."""
-    try:
-        numba.njit(cache=True)(_can_cache)
-    except RuntimeError:
-        return False
-    return True
-
-
-_CACHE = _can_cache()
-_compiled = numba.njit(cache=_CACHE, nogil=True, error_model="numpy")
-# These allocate nothing, and counting references to the arrays that they are given would triple their time.
-_inner = numba.njit(cache=_CACHE, nogil=True, error_model="numpy", _nrt=False, forceinline=True)
-
-
-@_inner
+@inlined
 def _set_features(
     row: np.ndarray, value: float, start: int, features: np.ndarray, slopes: np.ndarray
 ) -> None:
@@ -69,12 +56,12 @@ def _set_features(
             slopes[start + 1 + k] = math.copysign((1.0 if excess > 0 else decay) / (1 + decay), width)
 
 
-@_inner
+@inlined
 def _sigmoid(value: float) -> float:
     return 1 / (1 + math.exp(-value))
 
 
-@_inner
+@inlined
 def _sum_terms(terms: np.ndarray, start: float, end: float, features: np.ndarray) -> float:
     total = 0.0
     for t in range(int(start), int(end)):
@@ -82,7 +69,7 @@ def _sum_terms(terms: np.ndarray, start: float, end: float, features: np.ndarray
     return total
 
 
-@_inner
+@inlined
 def _shape(row: np.ndarray, z: float) -> tuple[float, float, float]:
     """Return the spline's value, the log of its slope, and the derivative of that piecewise linear log."""
     step = row[KNOT_STEP]
@@ -98,7 +85,7 @@ def _shape(row: np.ndarray, z: float) -> tuple[float, float, float]:
     return row[KNOT_VALUE + knot] + math.exp(log_slope) * rise, log_slope + rate * offset, rate
 
 
-@_inner
+@inlined
 def _unshape(row: np.ndarray, value: float) -> float:
     if row[KNOT_STEP] == 0:
         return value
@@ -111,7 +98,7 @@ def _unshape(row: np.ndarray, value: float) -> float:
     return (knot - KNOTS // 2) * row[KNOT_STEP] + (math.log1p(rate * rise) / rate if rate != 0 else rise)
 
 
-@_inner
+@inlined
 def transport(
     table: np.ndarray, terms: np.ndarray, z: np.ndarray, x: np.ndarray, inverse: bool, work: np.ndarray
 ) -> float:
@@ -162,7 +149,7 @@ def transport(
     return log_determinant + math.log(spreads)
 
 
-@_inner
+@inlined
 def pull_back(
     table: np.ndarray, terms: np.ndarray, x_gradient: np.ndarray, z_gradient: np.ndarray, work: np.ndarray
 ) -> None:
@@ -194,7 +181,7 @@ def pull_back(
             adjoint[second] += weight * features[first]
 
 
-@_compiled
+@compiled
 def transport_rows(
     table: np.ndarray,
     terms: np.ndarray,
@@ -211,7 +198,7 @@ def transport_rows(
             features[n, k] = work[0, k]
 
 
-@_compiled
+@compiled
 def pull_back_rows(
     table: np.ndarray, terms: np.ndarray, z: np.ndarray, x_gradients: np.ndarray, z_gradients: np.ndarray
 ) -> None:
@@ -221,40 +208,28 @@ def pull_back_rows(
         pull_back(table, terms, x_gradients[n], z_gradients[n], work)
 
 
-TERMS = 3
-"""A kernel returns the log prior, Jacobian and likelihood, then the gradient of their sum."""
-_VECTOR = types.float64[::1]
-KERNEL_SIGNATURE = _VECTOR(_VECTOR, _VECTOR)
-
-
 @intrinsic
 def _call(typing_context: Any, address: Any, point: Any, data: Any) -> Any:
+    vector = KERNEL_SIGNATURE.return_type
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         convention = context.call_conv
-        function_type = convention.get_function_type(_VECTOR, KERNEL_SIGNATURE.args)
+        function_type = convention.get_function_type(vector, KERNEL_SIGNATURE.args)
         function = builder.inttoptr(arguments[0], function_type.as_pointer())
         status, result = convention.call_function(
-            builder, function, _VECTOR, KERNEL_SIGNATURE.args, arguments[1:]
+            builder, function, vector, KERNEL_SIGNATURE.args, arguments[1:]
         )
         with cgutils.if_unlikely(builder, status.is_error):
             convention.return_status_propagate(builder, status)
         return result
 
-    return _VECTOR(types.int64, _VECTOR, _VECTOR), generate
+    return vector(types.int64, vector, vector), generate
 
 
-@intrinsic
-def _floats_at(typing_context: Any, address: Any) -> Any:
-    pointer = types.CPointer(types.float64)
-    return pointer(types.int64), lambda context, builder, _, arguments: builder.inttoptr(
-        arguments[0], context.get_value_type(pointer)
-    )
-
-
-@_compiled
+@compiled
 def evaluate_rows(address: int, points: np.ndarray, data: np.ndarray, results: np.ndarray) -> None:
     # Views of bare memory have no reference count, for which the threads would otherwise contend.
-    shared = numba.carray(_floats_at(np.int64(data.ctypes.data)), len(data))
+    shared = numba.carray(floats_at(np.int64(data.ctypes.data)), len(data))
     for n in range(len(points)):
         try:
             result = _call(address, points[n], shared)
@@ -270,9 +245,9 @@ def _flowed_density(
     """Give nutpie the log density and its gradient. A positive status makes the step a divergence."""
     header = numba.carray(header_pointer, 7, np.int64)
     size, whole = np.int64(ndim), header[6]
-    data = numba.carray(_floats_at(header[1]), header[2])
-    table = numba.carray(_floats_at(header[3]), (size, COLUMNS))
-    terms = numba.carray(_floats_at(header[4]), (header[5], 3))
+    data = numba.carray(floats_at(header[1]), header[2])
+    table = numba.carray(floats_at(header[3]), (size, COLUMNS))
+    terms = numba.carray(floats_at(header[4]), (header[5], 3))
     gradient = numba.carray(gradient_pointer, size)
     work = np.empty((4, 1 + FEATURES * size))
     point = np.zeros(whole)
@@ -305,4 +280,4 @@ def sampler_callbacks() -> tuple[Any, Any]:
     floats = types.CPointer(types.float64)
     density = types.int64(types.uint64, floats, floats, floats, types.voidptr)
     keep = types.int64(types.uint64, types.uint64, floats, floats, types.voidptr)
-    return numba.cfunc(density, cache=_CACHE)(_flowed_density), numba.cfunc(keep, cache=_CACHE)(_keep_draw)
+    return numba.cfunc(density, cache=CACHE)(_flowed_density), numba.cfunc(keep, cache=CACHE)(_keep_draw)

@@ -5,12 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import nutpie
-import pyarrow
-from nutpie.compile_pymc import CompiledPyMCModel
 
 from bmc_pymc.backend.interleaving import run_in_threads
-from bmc_pymc.backend.machine_code import Kernel
+from bmc_pymc.backend.kernel import Kernel
 from bmc_pymc.backend.native import sampler_callbacks
 from bmc_pymc.errors import UnreliableEstimateError
 
@@ -25,6 +22,11 @@ def sample_nuts(
 
     Each chain starts at a random row of ``starts``. The ``options`` go to `nutpie.sample`.
     """
+    # nutpie imports all of ArviZ and Matplotlib, which calls that run no NUTS should not wait for.
+    import nutpie
+    import pyarrow
+    from nutpie.compile_pymc import CompiledPyMCModel
+
     evaluate, keep = sampler_callbacks()
     size = len(table)
     model = CompiledPyMCModel(

@@ -55,7 +55,7 @@ class FixedGrid:
 
     def total(self, values: TensorVariable) -> TensorVariable:
         """Return the integral from 0 to the Big Bang."""
-        return (_padded(self._mesh.integral(np.array([np.inf])), values)[0] * values).sum()
+        return _product(self._mesh.integral(np.array([np.inf])), values)[0]
 
     @cached_property
     def _up_to_recombination(self) -> np.ndarray:
@@ -74,13 +74,10 @@ class FixedGrid:
         return matrix
 
 
-def _padded(matrix: np.ndarray, values: TensorVariable) -> np.ndarray:
-    """Add columns of zeros, which make a smaller graph than cutting the values would."""
-    return np.pad(matrix, ((0, 0), (0, values.type.shape[0] - matrix.shape[1])))
-
-
 def _product(matrix: np.ndarray, values: TensorVariable) -> TensorVariable:
-    return pt.dot(_padded(matrix, values), values)
+    """Return a product that leaves out the last columns if they are 0, as they are beyond the farthest datum."""
+    used = np.flatnonzero(matrix.any(axis=0)).max(initial=0) + 1
+    return pt.dot(matrix[:, :used], values[:used])
 
 
 def _polynomial(matrix: np.ndarray, values: TensorVariable, x: TensorVariable) -> TensorVariable:

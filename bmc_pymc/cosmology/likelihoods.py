@@ -1,7 +1,7 @@
 """From data sets to observed variables."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -164,6 +164,8 @@ class Likelihood:
     mesh: Mesh
     terms: tuple[Term, ...]
     collections: Mapping[str, tuple[str, ...]]
+    conditions: dict[tuple, Any] = field(default_factory=dict)
+    """Where each `Recipe` with this likelihood keeps its conditions."""
 
     def expand(
         self, background: Background, nuisances: Mapping[str, TensorVariable] | None = None

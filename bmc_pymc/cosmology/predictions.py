@@ -1,4 +1,4 @@
-"""What a cosmological model predicts at each of many draws, in NumPy and without compilation."""
+"""What a cosmological model predicts at each of many draws, without compilation."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,6 @@ from bmc_pymc.backend.precision import double_precision, wide_dtype
 from bmc_pymc.cosmology.data import DataSet
 from bmc_pymc.cosmology.data.checks import real_array
 from bmc_pymc.cosmology.recipes import background_of, recipes_of, terms_of
-from bmc_pymc.cosmology.validity import conditions
 from bmc_pymc.errors import BMCError
 
 QUANTITIES = (
@@ -136,10 +135,10 @@ def data_of(model: pm.Model) -> dict[str, DataSet]:
 def check_posterior(model: pm.Model, draws: Mapping[str, np.ndarray]) -> None:
     """Refuse draws that mostly lie where the model's compressed data or its recombination fits fail."""
     for recipe, observed in recipes_of(model).items():
-        expansion = recipe.likelihood.expand(recipe.background(observed))
-        if needed := list(conditions(expansion, [term.data for term in recipe.likelihood.terms])):
-            holds = _evaluate(model, draws, [condition.holds for condition in needed], len(needed))
-            for condition, at_draws in zip(needed, holds, strict=True):
+        needed, holds = recipe.conditions
+        if needed:
+            values = _evaluate(model, draws, list(recipe.values(observed).values()), len(recipe.names))
+            for condition, at_draws in zip(needed, holds(*map(np.ravel, values)), strict=True):
                 condition.require(at_draws)
 
 

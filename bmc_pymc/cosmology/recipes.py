@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from bmc_pymc.backend.batching import BatchedFunction, simplify
 from bmc_pymc.cosmology.background import Background
 from bmc_pymc.cosmology.dark_energy import DarkEnergy
+from bmc_pymc.cosmology.validity import Condition, conditions
 from bmc_pymc.errors import BMCError
 from bmc_pymc.model.protocol import Description
 
@@ -36,6 +39,22 @@ class Recipe:
     def background(self, observed: TensorVariable) -> Background:
         """Return the background behind an observed variable."""
         return Background.of(self.values(observed), self.law, self.radiation, self.ordering)
+
+    @property
+    def conditions(self) -> tuple[list[Condition], BatchedFunction]:
+        """What a valid likelihood needs, and the function of the background's parameters that tests each.
+
+        All the models of a space with the same equations share them.
+        """
+        known, key = self.likelihood.conditions, (self.names, self.law, self.radiation, self.ordering)
+        if key not in known:
+            values, terms = {name: pt.dscalar(name) for name in self.names}, self.likelihood.terms
+            background = Background.of(values, self.law, self.radiation, self.ordering)
+            expansion = background.expand(self.likelihood.mesh, [term.observable.request for term in terms])
+            needed = list(conditions(expansion, [term.data for term in terms]))
+            tests = simplify([condition.holds for condition in needed])
+            known[key] = needed, BatchedFunction(list(values.values()), [], tests)
+        return known[key]
 
 
 def terms_of(model: pm.Model) -> Mapping[TensorVariable, "Term"]:

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import interpolate, special
 
-from bmc_pymc.backend.batching import evaluated_once
+from bmc_pymc.backend.direct import evaluated_once
 from bmc_pymc.cosmology.variables import Law
 from bmc_pymc.hashing import content_hash
 from bmc_pymc.model.protocol import RowSplit

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
@@ -9,6 +10,7 @@ from scipy.optimize import brentq
 from bmc_pymc.numerics.diagnostics import (
     RELIABLE_PARETO_K,
     autocorrelation_time,
+    log_add,
     log_mean,
     normalised_weights,
     pareto_k,
@@ -81,10 +83,11 @@ class Bridge:
 
         def log_terms(log_z: float) -> tuple[np.ndarray, np.ndarray]:
             return (
-                -np.logaddexp(log_odds, log_z - proposal_ratios),
-                -np.logaddexp(log_odds + posterior_ratios - log_z, 0),
+                -log_add(log_odds, log_z - proposal_ratios),
+                -log_add(log_odds + posterior_ratios - log_z, 0),
             )
 
+        @cache
         def imbalance(log_z: float) -> float:
             above, below = log_terms(log_z)
             return log_mean(above) - log_mean(below)

@@ -24,7 +24,7 @@ from bmc_pymc.engine.thresholds import (
 )
 from bmc_pymc.engine.weights import Annealed, Direct, Link, Weighted
 from bmc_pymc.model.density import Density
-from bmc_pymc.numerics.diagnostics import normalised_weights, resample, weights_ess
+from bmc_pymc.numerics.diagnostics import log_add, normalised_weights, resample, weights_ess
 
 _ANNEALED_AT_FIRST = 240
 _WALKERS_WORTH = 2
@@ -155,7 +155,7 @@ class Estimate:
         The copies of one draw lie side by side, so that they show as autocorrelation.
         """
         ratios = np.r_[self.sample.log_ratios, self.draws.log_ratios] - self.integral.log_z
-        log_weights = -np.logaddexp(0, -self.bridge.log_odds - ratios)
+        log_weights = -log_add(0, -self.bridge.log_odds - ratios)
         log_weights[len(self.sample) :] += self.bridge.log_odds + math.log(len(self.sample) / len(self.draws))
         order = rng.permutation(len(ratios))
         rows = order[resample(normalised_weights(log_weights[order]), size, rng)]

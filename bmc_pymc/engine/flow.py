@@ -27,6 +27,7 @@ from bmc_pymc.backend.native import (
     transport_rows,
 )
 from bmc_pymc.engine.cells import Cells
+from bmc_pymc.numerics.diagnostics import log_add
 
 # The proposal's base is normal, but in some draws one coordinate is far out and in others all are. That
 # bounds the weights where the fit is too narrow.
@@ -63,14 +64,15 @@ def _make_heavy(z: np.ndarray, rng: np.random.Generator) -> None:
 
 
 def _log_heavy_density(z: np.ndarray) -> np.ndarray:
-    ndim, squares = z.shape[1], z * z
-    square, largest = squares.sum(axis=1), squares.max(axis=1)
+    # NumPy is slow along a short last axis, so each point is a column.
+    ndim, squares = z.shape[1], np.square(z.T, order="C" if len(z) > z.shape[1] else "K")
+    square, largest = squares.sum(axis=0), squares.max(axis=0)
     # Each coordinate's ratio of its heavy density to the normal one, less a factor that could overflow.
-    ratios = np.exp((squares - largest[:, None]) / 2) / np.square(1 + squares / (_DOF * _ONE_HEAVY_SCALE**2))
+    ratios = np.exp((squares - largest) / 2) / np.square(1 + squares / (_DOF * _ONE_HEAVY_SCALE**2))
     at_zero = math.exp(_log_student(np.zeros(()), 1)) / _ONE_HEAVY_SCALE * math.sqrt(2 * math.pi)
-    mixed = _NORMAL * np.exp(-largest / 2) + _ONE_HEAVY * at_zero * ratios @ _heavy_odds(ndim)
+    mixed = _NORMAL * np.exp(-largest / 2) + _ONE_HEAVY * at_zero * _heavy_odds(ndim) @ ratios
     light = np.log(mixed) - (square - largest + ndim * math.log(2 * math.pi)) / 2
-    return np.logaddexp(light, math.log(_ALL_HEAVY) + _log_student(square, ndim))
+    return log_add(light, math.log(_ALL_HEAVY) + _log_student(square, ndim))
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ def _require_off_plateau(subject: Subject, found: Integration) -> None:
 def _screen(subject: Subject, density: Density, starts: np.ndarray, rng: np.random.Generator) -> None:
     """Refuse an improper density that shows itself at its peak, before a sampler spends long on it."""
     columns = np.flatnonzero(np.isin(density.owners, list(subject.possibly_improper)) & ~density.discrete)
-    if not 0 < len(columns) <= _MAX_SCREENED or not density.evaluators.differentiable:
+    if not 0 < len(columns) <= _MAX_SCREENED or not density.differentiable:
         return
     best = starts[np.argsort(-density(starts))[:1]]
     [point], [height], _ = climb(

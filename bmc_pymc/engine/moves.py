@@ -35,7 +35,7 @@ class Path:
 
     def force(self, z: np.ndarray, power: float) -> np.ndarray:
         """Return the gradient at this power. Where there is none, the base's stands in, as any force may."""
-        pulled = self.flow.pull_back(z, self.density.value_and_gradient(self.flow.forward(z)[0])[1])
+        pulled = self.flow.pull_back(z, self.density.gradient(self.flow.forward(z)[0]))
         with np.errstate(all="ignore"):
             force = np.where(np.isfinite(pulled), power * (pulled + z), 0.0) - z
         force[:, : self.flow.discrete_count] = 0
@@ -78,7 +78,7 @@ class Moves:
     def tuned(cls, path: Path, z: np.ndarray, power: float, step: float | None, most_leaps: int) -> "Moves":
         """Suit the moves to a population at this power. ``step`` is from `next_step`, or None at first."""
         count, ndim = path.flow.discrete_count, path.flow.ndim
-        smooth = path.density.evaluators.differentiable and count < ndim
+        smooth = path.density.differentiable and count < ndim
         hops = 2 + min(2 * (count if smooth else 2 * ndim), 40)
         if not smooth:
             return cls(guides=z.copy(), root=np.zeros(ndim), step=1.0, leaps=0, hops=hops)

@@ -1,13 +1,16 @@
 """Climbing to the peaks of a log density, from many starts at once."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from bmc_pymc.backend.jit import compiled, inlined
+
 type ValueAndGradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _MEMORY = 8
-_STEP_LENGTHS = 4.0 ** -np.arange(14)
+_SHORTEST_STEP = 1e-8
 
 
 def climb(
@@ -26,52 +29,82 @@ def climb(
     """
     points = starts.copy()
     values, gradients = function(points)
-    gradients = gradients * scale
-    steps, changes = np.zeros((2, _MEMORY, *points.shape))
-    active = np.flatnonzero(np.isfinite(values) & np.isfinite(gradients).all(axis=1))
-    converged = np.zeros(len(points), dtype=bool)
-    for _ in range(iterations):
-        if not len(active):
-            break
-        directions = _directions(gradients[active], steps[:, active], changes[:, active])
-        promised = np.einsum("ij,ij->i", directions, gradients[active])
-        steps[1:], changes[1:] = steps[:-1], changes[:-1]
-        pending = np.flatnonzero(promised > tolerance)
-        for length in _STEP_LENGTHS:
-            if not len(pending):
-                break
-            rows, step = active[pending], length * directions[pending]
-            trial_values, trial_gradients = function(points[rows] + step * scale)
-            better = trial_values > values[rows] + 1e-4 * length * promised[pending]
-            better &= np.isfinite(trial_gradients).all(axis=1)
-            rows, trial_gradients = rows[better], trial_gradients[better] * scale
-            points[rows] += step[better] * scale
-            steps[0, rows], changes[0, rows] = step[better], gradients[rows] - trial_gradients
-            values[rows], gradients[rows] = trial_values[better], trial_gradients
-            pending = pending[~better]
+    gradients = np.multiply(gradients, scale, order="C")
+    steps, changes = np.zeros((2, len(points), _MEMORY, points.shape[1]))
+    directions, promised, lengths = np.zeros(points.shape), np.zeros(len(points)), np.ones(len(points))
+    taken, converged = np.zeros(len(points), dtype=np.int64), np.zeros(len(points), dtype=bool)
+    moved = np.flatnonzero(np.isfinite(values) & np.isfinite(gradients).all(axis=1))
+    retrying = moved[:0]
+    # No climb waits for another's line search, so each call of the function serves them all.
+    while True:
+        _aim(moved, taken, gradients, steps, changes, directions, promised)
+        moved = moved[taken[moved] < iterations]
+        converged[moved] = ~(promised[moved] > tolerance)
+        if not len(rows := np.concatenate([retrying, moved[promised[moved] > tolerance]])):
+            return points, values, converged
+        step = lengths[rows, None] * directions[rows]
+        trials = points[rows] + step * scale
+        trial_values, trial_gradients = function(trials)
+        better = trial_values > values[rows] + 1e-4 * lengths[rows] * promised[rows]
+        better &= np.isfinite(trial_gradients).all(axis=1)
+        lengths[rows] = np.where(better, 1.0, lengths[rows] / 4)
+        moved, retrying = rows[better], rows[~better & (lengths[rows] >= _SHORTEST_STEP)]
+        slots, reached = taken[moved] % _MEMORY, trial_gradients[better] * scale
+        steps[moved, slots], changes[moved, slots] = step[better], gradients[moved] - reached
+        points[moved], values[moved], gradients[moved] = trials[better], trial_values[better], reached
+        taken[moved] += 1
         if trail is not None:
-            trail.append((points[active], values[active]))
-        converged[active] = promised <= tolerance
-        promised[pending] = 0
-        active = active[promised > tolerance]
-    return points, values, converged
+            trail.append((points[moved], values[moved]))
 
 
-def _directions(gradients: np.ndarray, steps: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    """Return the directions of L-BFGS by the two-loop recursion (Nocedal 1980), skipping convex pairs."""
-    with np.errstate(all="ignore"):
-        curvatures = np.einsum("mij,mij->mi", steps, changes)
-        inverse = np.where(curvatures > 1e-300, 1 / curvatures, 0.0)
-        direction, weights = gradients.copy(), []
-        for step, change, factor in zip(steps, changes, inverse, strict=True):
-            weights.append(factor * (step * direction).sum(axis=1))
-            direction -= weights[-1][:, None] * change
-        unit_step = 1 / (np.linalg.norm(gradients, axis=1) + 1e-300)
-        size = np.where(inverse[0] > 0, curvatures[0] / np.square(changes[0]).sum(axis=1), unit_step)
-        direction *= size[:, None]
-        for step, change, factor in zip(steps[::-1], changes[::-1], inverse[::-1], strict=True):
-            direction += (weights.pop() - factor * (change * direction).sum(axis=1))[:, None] * step
-    return np.nan_to_num(direction)
+@inlined
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total
+
+
+@inlined
+def _add(target: np.ndarray, factor: float, vector: np.ndarray) -> None:
+    for i in range(len(target)):
+        target[i] += factor * vector[i]
+
+
+@compiled
+def _aim(
+    rows: np.ndarray,
+    taken: np.ndarray,
+    gradients: np.ndarray,
+    steps: np.ndarray,
+    changes: np.ndarray,
+    directions: np.ndarray,
+    promised: np.ndarray,
+) -> None:
+    """Set these rows' directions by the two-loop recursion (Nocedal 1980), and the slopes along them.
+
+    Steps along which the function was convex are skipped.
+    """
+    weights = np.empty((2, _MEMORY))
+    for row in rows:
+        direction, gradient = directions[row], gradients[row]
+        size = 1 / (math.sqrt(_dot(gradient, gradient)) + 1e-300)
+        for i in range(len(direction)):
+            direction[i] = gradient[i]
+        for age in range(_MEMORY):
+            slot = (taken[row] - 1 - age) % _MEMORY
+            curvature = _dot(steps[row, slot], changes[row, slot])
+            weights[0, age] = 1 / curvature if curvature > 1e-300 else 0.0
+            weights[1, age] = weights[0, age] * _dot(steps[row, slot], direction)
+            _add(direction, -weights[1, age], changes[row, slot])
+            if age == 0 and curvature > 1e-300:
+                size = curvature / _dot(changes[row, slot], changes[row, slot])
+        for i in range(len(direction)):
+            direction[i] *= size
+        for age in range(_MEMORY - 1, -1, -1):
+            slot = (taken[row] - 1 - age) % _MEMORY
+            _add(direction, weights[1, age] - weights[0, age] * _dot(changes[row, slot], direction), steps[row, slot])
+        promised[row] = _dot(direction, gradient)
 
 
 def laplace_covariance(function: ValueAndGradient, peak: np.ndarray, scale: np.ndarray) -> np.ndarray:

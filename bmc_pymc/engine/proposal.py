@@ -129,15 +129,16 @@ class Proposal:
             return self.flow.sample(size, rng)
         counts = rng.multinomial(size, self.shares)
         drawn = [part.sample(count, rng) for part, count in zip(self.parts, counts, strict=True)]
-        points, source = np.vstack([each for each, _ in drawn]), np.repeat(np.arange(len(drawn)), counts)
+        points, ends = np.vstack([each for each, _ in drawn]), np.cumsum(counts)
         logs = np.empty((len(drawn), size))
         # Far out, a part may squeeze its draws closer than rounding can tell, so it cannot be asked about
         # them again.
-        for number, (part, (_, own)) in enumerate(zip(self.parts, drawn, strict=True)):
-            logs[number, source == number] = own
-            logs[number, source != number] = part.log_density(points[source != number])
+        for row, part, (_, own), start, end in zip(logs, self.parts, drawn, ends - counts, ends, strict=True):
+            row[:start], row[start:end], row[end:] = (
+                part.log_density(points[:start]), own, part.log_density(points[end:])
+            )
         order = rng.permutation(size)
-        return points[order], self._mixed(logs)[order]
+        return points.take(order, axis=0), self._mixed(logs)[order]
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         return self._mixed(np.array([part.log_density(points) for part in self.parts]))
@@ -168,7 +169,7 @@ def _fit_mode(density: Density, points: np.ndarray, effective_size: float) -> Fl
     # The draws' four quarters are separate chains or populations, whose means show what the draws are worth.
     quarters = np.array([each.mean(axis=0) for each in np.array_split(points, 4)])
     effective_size = min(effective_size, 4 / np.mean(quarters.var(axis=0, ddof=1) / points.var(axis=0)))
-    smooth = density.evaluators.differentiable and not density.discrete.any()
+    smooth = density.differentiable and not density.discrete.any()
     kinds = [partial(fit_flow_to_gradients, density, effective_size=effective_size)] * smooth
     if not smooth or density.ndim <= MANY_DIMENSIONS:
         kinds += [partial(fit_flow, effective_size=effective_size, discrete=density.discrete)]

@@ -78,7 +78,7 @@ class Search:
         # The more peaks the climbs have met, the more there are likely to be.
         if len(heights) < RUGGED_PEAKS and heights.min(initial=0) < -0.5:
             heights = search._scan_and_climb(4 * search.seconds, starts)
-        if len(heights) >= RUGGED_PEAKS or not density.evaluators.differentiable:
+        if len(heights) >= RUGGED_PEAKS or not density.differentiable:
             search.lengthen()
         return search
 
@@ -254,7 +254,7 @@ class Search:
                 "Check it with model.debug(), or give its variables an initval."
             )
         climbs = [self.climb(starts, self.trail if self._seeks_filaments else None)]
-        if density.evaluators.differentiable and density.ndim <= MANY_DIMENSIONS and not self.brief:
+        if density.differentiable and density.ndim <= MANY_DIMENSIONS and not self.brief:
             climbs += self._climbs_from_other_basins(Basins.of(self.path, z, levels), climbs[0][0])
         peaks, heights, converged = map(np.concatenate, zip(*climbs, strict=True))
         self.peaks, self.climbs = np.vstack([self.peaks, peaks]), self.climbs + len(finite[:count])

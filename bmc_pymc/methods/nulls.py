@@ -76,7 +76,7 @@ def check_null(null: object) -> dict[str, np.ndarray]:
 
 def is_derived(subject: Subject, null: NullValues) -> bool:
     """Return whether the null names a Deterministic, and refuse a name that the model does not have."""
-    known = {*subject.graph.free, *subject.graph.deterministics}
+    known = {*subject.graph.free, *(term.name for term in subject.model.deterministics)}
     variables = [name if name in known else split_element(name)[0] for name in check_null(null)]
     if unknown := [name for name in variables if name not in known]:
         raise BMCError(

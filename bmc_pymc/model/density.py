@@ -13,9 +13,8 @@ from pytensor.gradient import NullTypeGradError
 from bmc_pymc.backend.batching import BatchedFunction, simplify
 from bmc_pymc.backend.cost import nominal_seconds
 from bmc_pymc.backend.hoisting import Hoisted
-from bmc_pymc.backend.machine_code import Code, Kernel, code_for
-from bmc_pymc.backend.native import TERMS
-from bmc_pymc.backend.products import with_plain_products
+from bmc_pymc.backend.jit import TERMS
+from bmc_pymc.backend.kernel import Code, Codes, Kernel, codes_for
 from bmc_pymc.model.assembly import Assembly, assemble
 from bmc_pymc.model.graph import ModelGraph
 from bmc_pymc.model.protocol import Program, SharedDensity
@@ -32,7 +31,7 @@ class Evaluators:
         """With ``in_bulk``, the program serves many fits, which repays separate code for values alone."""
         self.program, self.in_bulk = program, in_bulk
         self._hoisted: Hoisted | None = None
-        self._code: dict[bool, Code] = {}
+        self._codes: Codes | None = None
         self._variables: dict[tuple[str, ...], BatchedFunction] = {}
 
     def _batched(self, outputs: list[pt.TensorVariable]) -> BatchedFunction:
@@ -58,20 +57,23 @@ class Evaluators:
             return None
 
     @property
-    def differentiable(self) -> bool:
-        return True in self._code or self._gradient is not None
+    def has_gradient(self) -> bool:
+        return self._gradient is not None
 
     @cached_property
     def value_and_gradient(self) -> BatchedFunction:
         return self._batched([pt.add(*self.simplified), self._gradient])
 
-    def kernel(self, data: Mapping[str, np.ndarray], *, gradient: bool) -> Kernel:
-        if self._hoisted is None:
-            terms = with_plain_products(self.simplified)
-            self._hoisted = Hoisted(self.program, terms, data, scalars=not self.in_bulk)
-        if gradient not in self._code:
-            self._code[gradient] = code_for(self._hoisted.graph, gradient=gradient)
-        return Kernel(self._code[gradient], self._hoisted.pack(data))
+    def codes(self, data: Mapping[str, np.ndarray]) -> Codes:
+        """``data`` only give the shapes, which are the same for all the data of a program."""
+        if self._codes is None:
+            self._hoisted = Hoisted(self.program, self.simplified, data, scalars=not self.in_bulk)
+            self._codes = codes_for(self._hoisted.graph)
+        return self._codes
+
+    def packed(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
+        assert self._hoisted is not None
+        return self._hoisted.pack(data)
 
     def variables(self, names: tuple[str, ...]) -> BatchedFunction:
         if names not in self._variables:
@@ -95,7 +97,7 @@ class Density:
     """Their places in the program's point."""
     data: Mapping[str, np.ndarray] = field(default_factory=dict)
     compiled: bool = False
-    """Whether to use machine code, which takes seconds to make and is what NUTS needs."""
+    """Whether to compile what cannot be played from a tape. That takes seconds, but NUTS needs it."""
     threads: int = 1
     """For the machine code."""
 
@@ -114,7 +116,7 @@ class Density:
 
     @property
     def suits_nuts(self) -> bool:
-        return self.ndim > 0 and not self.discrete.any() and self.evaluators.differentiable
+        return self.ndim > 0 and not self.discrete.any() and self.differentiable
 
     @cached_property
     def discrete(self) -> np.ndarray:
@@ -131,53 +133,70 @@ class Density:
             far_low, low, high, far_high = self.terms(np.vstack(probes))[:, 1].reshape(4, -1)
             return np.isclose(low - far_low, 2, atol=1e-3) & np.isclose(high - far_high, 2, atol=1e-3)
 
-    @cached_property
-    def kernel(self) -> Kernel:
-        return self.evaluators.kernel(self.data, gradient=True)
+    @property
+    def differentiable(self) -> bool:
+        return self._taped(gradient=True) is not None or self.evaluators.has_gradient
 
     @cached_property
-    def _terms_kernel(self) -> Kernel:
+    def kernel(self) -> Kernel | None:
+        """The machine code for the terms and the gradient, unless it would have to be compiled unasked."""
+        return self._kernel_of(self._taped(gradient=True) or self._compiled(gradient=True))
+
+    @cached_property
+    def _terms_kernel(self) -> Kernel | None:
         repays = self.evaluators.in_bulk or self.cost > _COST_WORTH_COMPILING
-        return self.evaluators.kernel(self.data, gradient=False) if repays else self.kernel
+        return self._kernel_of(self._taped(gradient=False) or self._compiled(gradient=not repays))
+
+    def _taped(self, *, gradient: bool) -> Code | None:
+        return self.evaluators.codes(self.data).taped(gradient=gradient) if self.ndim else None
+
+    def _compiled(self, *, gradient: bool) -> Code | None:
+        return self.evaluators.codes(self.data).compiled(gradient=gradient) if self.compiled else None
+
+    def _kernel_of(self, code: Code | None) -> Kernel | None:
+        return code and Kernel(code, self._packed)
+
+    @cached_property
+    def _packed(self) -> np.ndarray:
+        return self.evaluators.packed(self.data)
 
     def fast(self, threads: int) -> "Density":
         """Return the density as machine code. One with no gradient may call Python, and so stays as it is."""
-        return (
-            replace(self, compiled=True, threads=threads)
-            if self.ndim and self.evaluators.differentiable
-            else self
-        )
+        return replace(self, compiled=True, threads=threads) if self.ndim and self.differentiable else self
 
     def with_data(self, data: Mapping[str, np.ndarray]) -> "Density":
         return replace(self, data={**self.data, **data})
 
     def terms(self, points: np.ndarray) -> np.ndarray:
         """Return three columns: the log prior, the log Jacobian and the log likelihood."""
-        terms = np.full((len(points), TERMS), -np.inf)
-        finite = np.isfinite(points).all(axis=1)
-        if finite.any():
-            whole = self._whole(points if finite.all() else points[finite])
-            if self.compiled:
-                terms[finite] = self._terms_kernel(whole, self.threads)[:, :TERMS]
-            else:
-                terms[finite] = np.column_stack(self.evaluators.terms(whole, *self._inputs))
+        terms = self._terms(points)
         return np.where(np.isfinite(terms), terms, -np.inf)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        return self.terms(points).sum(axis=1)
+        return _total(self._terms(points))
 
     def value_and_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the log density and its gradient, which is 0 if the model cannot be differentiated."""
-        if self.compiled:
+        if self.kernel is not None:
             results = self.kernel(self._whole(points))
-            with np.errstate(invalid="ignore"):
-                values, gradients = results[:, :TERMS].sum(axis=1), results[:, TERMS:]
-        elif not self.evaluators.differentiable:
+            return _total(results), results[:, TERMS:] if self._is_whole else results[:, TERMS + self.coordinates]
+        if not self.differentiable:
             return self(points), np.zeros(points.shape)
-        else:
-            values, gradients = self.evaluators.value_and_gradient(self._whole(points), *self._inputs)
-        own = gradients if self._is_whole and self.compiled else gradients[:, self.coordinates]
-        return np.where(np.isfinite(values), values, -np.inf), own
+        values, gradients = self.evaluators.value_and_gradient(self._whole(points), *self._inputs)
+        return np.where(np.isfinite(values), values, -np.inf), gradients[:, self.coordinates]
+
+    def gradient(self, points: np.ndarray) -> np.ndarray:
+        return self.value_and_gradient(points)[1]
+
+    def _terms(self, points: np.ndarray) -> np.ndarray:
+        if not np.isfinite(points).all() or not len(points):
+            terms, finite = np.full((len(points), TERMS), -np.inf), np.isfinite(points).all(axis=1)
+            if finite.any():
+                terms[finite] = self._terms(points[finite])
+            return terms
+        if self._terms_kernel is None:
+            return np.column_stack(self.evaluators.terms(self._whole(points), *self._inputs))
+        return self._terms_kernel(self._whole(points), self.threads)[:, :TERMS]
 
     def values(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """Return the free variables, on their own scale."""
@@ -253,11 +272,20 @@ class Cut(Density):
         values, gradients = self.whole.value_and_gradient(points)
         return self._cut(values, points), gradients
 
+    def gradient(self, points: np.ndarray) -> np.ndarray:
+        return self.whole.gradient(points)
+
     def _cut(self, levels: np.ndarray, points: np.ndarray) -> np.ndarray:
         rows = np.flatnonzero(np.isfinite(levels))
         if len(rows):
             levels[rows[~self.inside(points[rows])]] = -np.inf
         return levels
+
+
+def _total(terms: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = terms[:, 0] + terms[:, 1] + terms[:, 2]
+    return np.where(np.isfinite(total), total, -np.inf)
 
 
 def assembled_density(graph: ModelGraph, key: object, assembly: Callable[[], Assembly]) -> Density:

@@ -20,7 +20,8 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, ancestors, graph_replace
 from pytensor.tensor import TensorVariable
 
-from bmc_pymc.backend.batching import BatchedFunction, evaluated_once, evaluating, numpy_function, simplify
+from bmc_pymc.backend.batching import BatchedFunction, evaluating, numpy_function, simplify
+from bmc_pymc.backend.direct import evaluated_once
 from bmc_pymc.backend.precision import own_precision, wide_array, wide_dtype
 from bmc_pymc.errors import BMCError
 from bmc_pymc.model.custom_likelihood import has_own_logp, normalisation_of
@@ -185,17 +186,18 @@ class ModelGraph:
 
     def chi_squared_at(self, names: Sequence[str], values: Mapping[str, np.ndarray]) -> dict[str, float]:
         """Return each term's own χ², or else −2 ln L, at one value of every free variable."""
-        graphs = []
+        point = {name: wide_array(np.asarray(values[name])) for name in self.free} | self.data
+        graphs, known = [], {self.placeholders[name]: value for name, value in point.items()}
         for name in names:
             if name in self.observed and isinstance(self.observed[name].owner.op, HasChiSquared):
                 node = self.observed[name].owner
                 own = node.op.chi_squared(self.data[name], *node.op.dist_params(node))
-                graphs += self.of_placeholders([own])
+                graphs.append(own)
             else:
                 graphs.append(-2 * total([self.terms[name]]))
-        point = {name: values[name] for name in self.free} | self.data
-        known = {self.placeholders[name]: pt.constant(wide_array(value)) for name, value in point.items()}
-        return dict(zip(names, map(float, evaluated_once(substituted(graphs, known))), strict=True))
+        # A term's own χ² is a graph of the random variables themselves.
+        known |= {self._rvs[name]: value for name, value in point.items()}
+        return dict(zip(names, map(float, evaluated_once(graphs, known)), strict=True))
 
     def parents(self, graph: Variable) -> set[str]:
         """Return the free variables that a graph of placeholders reads."""

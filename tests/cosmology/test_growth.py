@@ -8,7 +8,8 @@ from cosmology.universe_checks import Programs, camb_parameters, evaluate, log_l
 from scipy import integrate
 
 from bmc_pymc import BMCError, cosmology
-from bmc_pymc.backend.batching import BatchedFunction, evaluated_once, simplify
+from bmc_pymc.backend.batching import BatchedFunction, simplify
+from bmc_pymc.backend.direct import evaluated_once
 from bmc_pymc.cosmology import Background, DarkEnergy, Measurement, build_model, model_space
 from bmc_pymc.cosmology.predictions import check_posterior, predict_variables
 from bmc_pymc.cosmology.recipes import recipes_of

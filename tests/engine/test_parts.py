@@ -41,9 +41,7 @@ def test_flow_inverts_and_its_gradient_matches_differences(seed):
 
     steps, step_determinants = flow.forward(z + 1e-6 * np.vstack([np.eye(3), -np.eye(3)]))
     assert np.linalg.slogdet((steps[:3] - steps[3:]) / 2e-6)[1] == pytest.approx(log_determinant[0], abs=1e-5)
-    work, gradient = np.zeros((4, 1 + 3 * native.FEATURES)), np.zeros(3)
-    native.transport(flow.table, flow.terms, z, np.zeros(3), False, work)
-    native.pull_back(flow.table, flow.terms, pull.copy(), gradient, work)
+    [gradient] = flow.pull_back(z[None], pull[None])
     values = steps @ pull + step_determinants
     np.testing.assert_allclose(gradient, (values[:3] - values[3:]) / 2e-6, atol=1e-5)
 

@@ -60,8 +60,10 @@ def test_each_mode_gets_its_share_of_the_draws(given):
     in_one_mode = exact_trace(x=np.random.default_rng(0).normal(model.centres[0], 0.3, (4000, 3)))
     result = bmc.compare({"m": model}, traces={"m": in_one_mode} if given else None, **QUIET)
     draws = result.traces["m"].posterior["x"].values.reshape(-1, 1, 3)
-    nearest = (np.linalg.norm(draws - model.centres, axis=2) / [0.3, 0.1, 0.05]).argmin(axis=1)
-    assert np.bincount(nearest) / len(nearest) == pytest.approx([0.5, 0.3, 0.2], abs=0.04)
+    # Two of the peaks overlap, so each draw is shared among them by their densities there.
+    widths, shares = np.array([0.3, 0.1, 0.05]), np.array([0.5, 0.3, 0.2])
+    densities = shares * stats.norm.pdf(draws, model.centres, widths[:, None]).prod(axis=2)
+    assert (densities / densities.sum(axis=1, keepdims=True)).mean(axis=0) == pytest.approx(shares, abs=0.04)
     assert result.details.loc["m", "ess"] > 1000
 
 

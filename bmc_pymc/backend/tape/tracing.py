@@ -1,0 +1,185 @@
+"""A graph as steps. What does not depend on the point or the data is worked out on the way."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pytensor import scalar
+from pytensor.compile.ops import DeepCopyOp, ViewOp
+from pytensor.graph import Apply, Op, Variable
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor import TensorType, basic, subtensor
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+
+from bmc_pymc.backend.direct import performed, walked
+from bmc_pymc.backend.tape import player
+from bmc_pymc.backend.tape.elementwise import constant_power, scalar_steps
+from bmc_pymc.backend.tape.linear_algebra import cholesky, solve_lower
+from bmc_pymc.backend.tape.recorder import ONE, ZERO, Recorder, UntraceableError
+
+type Shapes = dict[Variable, tuple[int, ...]]
+
+_MAX_BATCH = 200
+_UNCHANGED = (
+    basic.ScalarFromTensor | basic.TensorFromScalar | SpecifyShape | ViewOp | DeepCopyOp | CheckAndRaise
+)
+_REARRANGING = DimShuffle | Reshape | basic.Split | basic.ExtractDiag
+_PICKING = subtensor.Subtensor | subtensor.AdvancedSubtensor
+_UPDATING = subtensor.IncSubtensor | subtensor.AdvancedIncSubtensor
+
+
+@dataclass(frozen=True)
+class _Traced:
+    """An array whose values are not known yet, unlike a plain one."""
+
+    cells: np.ndarray
+
+
+class Tracer:
+    def __init__(self, varying: Shapes, fixed: Shapes) -> None:
+        """The ``varying`` inputs make up the point, end to end, and the ``fixed`` ones the data."""
+        self.recorder = Recorder(*(sum(map(math.prod, shapes.values())) for shapes in (varying, fixed)))
+        self._values: dict[Variable, Any] = {}
+        for shapes, cells in (varying, self.recorder.point), (fixed, self.recorder.data):
+            parts = np.split(cells, np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=int))
+            self._values |= {v: _Traced(part.reshape(shapes[v])) for v, part in zip(shapes, parts, strict=False)}
+
+    def cells_of(self, outputs: Sequence[Variable]) -> list[np.ndarray]:
+        with np.errstate(all="ignore"):
+            return [self._cells(value) for value in walked(outputs, self._values, self._apply)]
+
+    def _cells(self, value: Any) -> np.ndarray:
+        return value.cells if isinstance(value, _Traced) else self.recorder.constant(value)
+
+    def _apply(self, node: Apply, inputs: list[Any]) -> list[Any]:
+        if not any(isinstance(value, _Traced) for value in inputs):
+            return performed(node, inputs)
+        if any("complex" in getattr(variable, "dtype", "") for variable in (*node.inputs, *node.outputs)):
+            raise UntraceableError("complex numbers")
+        if isinstance(node.op, Shape | Shape_i):
+            return performed(node, [inputs[0].cells])
+        if isinstance(node.op, _REARRANGING):
+            results = performed(node, [self._cells(inputs[0]), *_known(inputs[1:])])
+        elif isinstance(node.op, Blockwise):
+            results = self._batched(node, inputs)
+        elif isinstance(node.op, Elemwise | scalar.ScalarOp):
+            results = [self._elementwise(node, inputs)]
+        else:
+            results = [self._result(node.op, inputs, node)]
+        return [_Traced(np.asarray(cells)) for cells in results]
+
+    def _elementwise(self, node: Apply, inputs: list[Any]) -> np.ndarray:
+        op = getattr(node.op, "scalar_op", node.op)
+        cells = [self._cells(value) for value in inputs]
+        if isinstance(node.op, Elemwise):
+            # PyTensor refuses to broadcast an axis that may be longer than 1, since its gradient would be wrong.
+            node.op._check_runtime_broadcast(node, cells)
+        if isinstance(op, scalar.Pow) and not isinstance(inputs[1], _Traced):
+            return constant_power(self.recorder, cells[0], np.asarray(inputs[1], dtype=float))
+        return scalar_steps(self.recorder, op, cells, [v.dtype for v in node.inputs], node.outputs[0].dtype)
+
+    def _result(self, op: Op, inputs: list[Any], node: Apply) -> np.ndarray:
+        recorder, x = self.recorder, self._cells(inputs[0])
+        match op:
+            case CheckAndRaise() if not all(_known(inputs[1:])):
+                raise UntraceableError("a check that fails")
+            case _ if isinstance(op, _UNCHANGED):
+                _known(inputs[1:])
+                return x
+            case _ if isinstance(op, _PICKING):
+                return x[subtensor.unflatten_index_variables(_known(inputs[1:]), op.idx_list)]
+            case _ if isinstance(op, _UPDATING):
+                return self._updated(op, x, self._cells(inputs[1]), _known(inputs[2:]))
+            case basic.Alloc():
+                return np.broadcast_to(x, tuple(map(int, _known(inputs[1:]))))
+            case basic.MakeVector():
+                return np.array([self._cells(value) for value in inputs])
+            case basic.Join():
+                return np.concatenate([self._cells(value) for value in inputs], axis=op.axis)
+            case CAReduce():
+                return self._reduced(op, x, node)
+            case CumOp(mode="add"):
+                rows = np.moveaxis(x, op.axis, -1)
+                earlier = recorder.constant(np.tri(rows.shape[-1]).T)
+                sums = recorder.product(rows.reshape(-1, rows.shape[-1]), earlier)
+                return np.moveaxis(sums.reshape(rows.shape), -1, op.axis)
+            case Dot():
+                return recorder.product(x, self._cells(inputs[1]))
+            case Cholesky(lower=True):
+                return cholesky(recorder, x)
+            case SolveTriangular():
+                return self._solved(op, x, self._cells(inputs[1]))
+        raise UntraceableError(str(op))
+
+    def _updated(self, op: Op, x: np.ndarray, y: np.ndarray, indices: list[Any]) -> np.ndarray:
+        places = np.arange(x.size).reshape(x.shape)[subtensor.unflatten_index_variables(indices, op.idx_list)]
+        terms, places = np.broadcast_to(y, places.shape).ravel(), places.ravel()
+        if op.set_instead_of_inc or getattr(op, "ignore_duplicates", False):
+            changed = x.flatten() if op.set_instead_of_inc else np.full(x.size, ZERO)
+            changed[places] = terms
+        else:
+            changed = self.recorder.scattered(terms, places, x.size)
+        changed = changed.reshape(x.shape)
+        return changed if op.set_instead_of_inc else self.recorder.elementwise(player.ADD, x, changed)
+
+    def _reduced(self, op: CAReduce, x: np.ndarray, node: Apply) -> np.ndarray:
+        axes = list(range(x.ndim) if op.axis is None else op.axis)
+        terms = np.moveaxis(x, axes, range(len(axes)))
+        terms = terms.reshape(math.prod(terms.shape[: len(axes)]), *terms.shape[len(axes) :])
+        if isinstance(op, Sum):
+            return self.recorder.total(terms)
+        if not len(terms):
+            raise UntraceableError("an empty reduction")
+        dtype = node.outputs[0].dtype
+        if dtype == "bool" and node.inputs[0].dtype != dtype:
+            terms = scalar_steps(self.recorder, scalar.convert_to_bool, [terms], ["float64"], dtype)
+        while half := len(terms) // 2:
+            pairs = [terms[:half], terms[half : 2 * half]]
+            terms = np.concatenate(
+                [scalar_steps(self.recorder, op.scalar_op, pairs, [dtype] * 2, dtype), terms[2 * half :]]
+            )
+        return terms[0]
+
+    def _batched(self, node: Apply, inputs: list[Any]) -> list[np.ndarray]:
+        """Trace a Blockwise node's core for each place in its batch."""
+        op, depth = node.op.core_op, node.op.batch_ndim(node)
+        arrays = [value.cells if isinstance(value, _Traced) else np.asarray(value) for value in inputs]
+        if isinstance(op, Dot):
+            return [self.recorder.product(*map(self._cells, inputs))]
+        if isinstance(op, SolveTriangular) and op.b_ndim == 1 and set(arrays[0].shape[:depth]) == {1}:
+            # With one matrix for them all, the vectors are the columns of a single solve.
+            matrix, vectors = map(self._cells, inputs)
+            columns = vectors.reshape(-1, vectors.shape[-1]).T
+            return [self._solved(op, matrix[(0,) * depth], columns).T.reshape(vectors.shape)]
+        batch = np.broadcast_shapes(*(array.shape[:depth] for array in arrays))
+        if not 0 < math.prod(batch) <= _MAX_BATCH:
+            raise UntraceableError("a large batch")
+        leaves = [TensorType(variable.dtype, variable.type.shape[depth:])() for variable in node.inputs]
+        core, results = op.make_node(*leaves), []
+        for place in np.ndindex(batch):
+            parts = (np.broadcast_to(array, batch + array.shape[depth:])[*place, ...] for array in arrays)
+            known = [_Traced(p) if isinstance(v, _Traced) else p for v, p in zip(inputs, parts, strict=True)]
+            found = walked(core.outputs, dict(zip(leaves, known, strict=True)), self._apply)
+            results.append(list(map(self._cells, found)))
+        return [np.reshape(each, batch + each[0].shape) for each in zip(*results, strict=True)]
+
+    def _solved(self, op: SolveTriangular, matrix: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if op.unit_diagonal:
+            matrix = np.where(np.eye(len(matrix)), ONE, matrix)
+        # An upper triangle is a lower one with the order of its rows and columns reversed.
+        order = slice(None, None, 1 if op.lower else -1)
+        return solve_lower(self.recorder, matrix[order, order], b.reshape(len(b), -1)[order])[order].reshape(b.shape)
+
+
+def _known(values: list[Any]) -> list[Any]:
+    if any(isinstance(value, _Traced) for value in values):
+        raise UntraceableError("an index, a shape or a check that varies")
+    return values
