@@ -6,10 +6,12 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import numba
 import pytensor
-from threadpoolctl import threadpool_limits
+import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded to be found.
+from threadpoolctl import ThreadpoolController
 
 from bmc_pymc.backend.precision import double_precision
 
@@ -18,6 +20,7 @@ CORES: int = numba.config.NUMBA_DEFAULT_NUM_THREADS
 
 # PyTensor's functions keep their working storage to themselves, so two threads must not call one at once.
 _graph_lock = threading.RLock()
+_libraries = cache(ThreadpoolController)
 
 
 @contextmanager
@@ -32,7 +35,7 @@ def quiet() -> Iterator[None]:
         double_precision(),
         warnings.catch_warnings(action="ignore"),
         # BLAS rounds differently with each number of threads, and then a seed would not fix the draws.
-        threadpool_limits(1, "blas"),
+        _libraries().limit(limits=1, user_api="blas"),
         # Nobody sees where these graphs' variables were made, and recording it takes a tenth of their time.
         pytensor.config.change_flags(traceback__limit=0),
     ):

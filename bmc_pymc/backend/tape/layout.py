@@ -9,7 +9,7 @@ from bmc_pymc.backend.tape.recorder import Recorder, Step
 from bmc_pymc.backend.tape.ufunc_loops import float_loop
 
 _SECONDS_PER_NUMBER, _SECONDS_PER_STEP = 2e-10, 8e-9
-_WIDE_BYTES = 8e6
+_WIDE_BYTES = 3e6
 """A tape that would need more memory than this has steps so long that it is quicker one point at a time."""
 
 
@@ -52,20 +52,22 @@ class Layout:
         return _aligned(np.concatenate([header.view(float), *parts]))
 
     def _row(self, step: Step, place: int) -> list[int]:
-        rows = 0
+        detail = 0
         if step.operation == player.GATHER:
             operands = [self._lists.add(self._places_of(step.operands[0]))]
         elif step.operation == player.SCATTER:
             pairs = np.column_stack([self._places_of(step.operands[0]), step.detail])
             operands = [self._lists.add(pairs.ravel()), len(pairs)]
         elif step.operation == player.MATMUL:
-            rows, columns = step.detail.shape
-            operands = [self._matrices.add(step.detail.ravel()), self._place_of_run(step.operands[0]), columns]
+            detail, columns = step.detail.shape
+            start = self._matrices.add(step.detail.ravel("F" if detail > columns else "C"))
+            operands = [start, self._place_of_run(step.operands[0]), columns]
         else:
             operands = [self._place_of_run(run) for run in step.operands]
+            detail = sum(repeats << bit for bit, repeats in enumerate(step.detail or ()))
             if step.operation == player.UFUNC:
                 operands = [operands[0], operands[-1], len(operands)]
-        return [step.operation, step.size, place, *[*operands, 0, 0][:3], rows, 0, 0]
+        return [step.operation, step.size, place, *[*operands, 0, 0][:3], detail, 0, 0]
 
     def _place_of_run(self, cells: np.ndarray) -> int:
         """Fixed runs are shelved backwards, since their places count back from the end."""

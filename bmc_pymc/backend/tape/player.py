@@ -15,22 +15,29 @@ from bmc_pymc.backend.jit import compiled, floats_at, inlined, integers_at
 
 LANES = 32
 """Points that are played together. With more, a cosmological gradient would overflow the processor's cache."""
+STRETCH = 512
+"""An elementwise step takes this many numbers at a time, so a repeated operand needs no more copies than this."""
 
 # The columns of a step. The operands are the places of runs of `SIZE` cells, unless its operation says otherwise.
-OPERATION, SIZE, RESULT, FIRST, SECOND, THIRD, ROWS, LOOP, LOOP_DATA, STEP_COLUMNS = range(10)
+OPERATION, SIZE, RESULT, FIRST, SECOND, THIRD, DETAIL, LOOP, LOOP_DATA, STEP_COLUMNS = range(10)
 
+# These operations are elementwise. Bit n of `DETAIL` says that operand n is one cell, repeated.
 ADD, SUBTRACT, MULTIPLY, DIVIDE, LESS, LESS_EQUAL, EQUAL, WHERE, SQRT = range(9)
 SCALE, SHRINK = 9, 10
 """A product and a quotient that keep a zero even against NaN, so that a branch not taken has no gradient."""
 UFUNC = 11
+"""A loop of NumPy or SciPy, with `THIRD` operands."""
+
 REPEAT = 12
-"""Copies of one cell."""
+"""Copies of one cell, enough for one stretch."""
 GATHER = 13
 """Copies of the cells whose places are listed from entry `FIRST` of the lists."""
 SCATTER = 14
 """Sums. The lists hold `SECOND` pairs from entry `FIRST`: a cell's place, and the sum that it goes to."""
 MATMUL = 15
-"""The matrix at entry `FIRST` of the matrices, with `ROWS` rows and `THIRD` columns, times the rows at `SECOND`."""
+"""The matrix at entry `FIRST` of the matrices, with `DETAIL` rows and `THIRD` columns, times the rows
+at `SECOND`. The matrix is stored along its longer side, which is quickest, and serves its transpose too.
+"""
 
 # A tape begins with these whole numbers. The last five say where in the tape something is.
 INPUTS, OUTPUTS, OUTPUT_PLACE, CELLS, IS_WIDE, STEPS, LISTS, MATRICES, FIXED_END, WIDE_FIXED_END = range(10)
@@ -87,7 +94,7 @@ def _rearrange(step: Any, lists: Any, memory: int, fixed_end: int, lanes: int) -
     out, size, first = floats_at(memory + 8 * lanes * step[RESULT]), step[SIZE], step[FIRST]
     if step[OPERATION] == REPEAT:
         cell = floats_at(_address(first, memory, fixed_end, lanes))
-        for i in range(size):
+        for i in range(min(size, STRETCH // lanes)):
             for lane in range(lanes):
                 out[i * lanes + lane] = cell[lane]
     elif step[OPERATION] == GATHER:
@@ -106,38 +113,53 @@ def _rearrange(step: Any, lists: Any, memory: int, fixed_end: int, lanes: int) -
 
 
 @inlined
-def _play_steps(tape: int, memory: int, call: int, lanes: int) -> None:
-    """``call`` is the address of room for a loop's arguments: 4 arrays, 4 sizes and 9 strides.
-
-    Where a call is repeated with a constant for one argument, the compiler drops the loops over that.
-    """
-    header, arguments = integers_at(tape), integers_at(call)
-    lists, fixed_end = integers_at(tape + 8 * header[LISTS]), tape + 8 * header[FIXED_END + (lanes > 1)]
-    for number in range((header[LISTS] - header[STEPS]) // STEP_COLUMNS):
-        step = integers_at(tape + 8 * (header[STEPS] + number * STEP_COLUMNS))
-        operation, count, out = step[OPERATION], step[SIZE] * lanes, memory + 8 * lanes * step[RESULT]
-        a = _address(step[FIRST], memory, fixed_end, lanes)
-        b = _address(step[SECOND], memory, fixed_end, lanes)
-        if operation < UFUNC:
-            c = _address(step[THIRD], memory, fixed_end, lanes)
-            _arithmetic(operation, count, floats_at(out), floats_at(a), floats_at(b), floats_at(c))
-        elif operation == UFUNC:
-            # `THIRD` is the number of operands, and the result follows them.
-            arguments[0], arguments[1], arguments[4] = a, b, count
+def _elementwise(step: Any, memory: int, fixed_end: int, lanes: int, call: int) -> None:
+    arguments, count, out = integers_at(call), step[SIZE] * lanes, memory + 8 * lanes * step[RESULT]
+    a, b = _address(step[FIRST], memory, fixed_end, lanes), _address(step[SECOND], memory, fixed_end, lanes)
+    c = _address(step[THIRD], memory, fixed_end, lanes)
+    while count > 0:
+        length = min(count, STRETCH)
+        if step[OPERATION] == UFUNC:
+            arguments[0], arguments[1] = a, b
             arguments[step[THIRD]] = out
-            arguments[8] = arguments[9] = arguments[10] = 8
+            arguments[4], arguments[8], arguments[9], arguments[10] = length, 8, 8, 8
             _call_loop(step[LOOP], call, call + 32, call + 64, step[LOOP_DATA])
-        elif operation == MATMUL:
-            rows, inner, columns = step[ROWS], step[THIRD], count // step[ROWS]
-            arguments[0], arguments[1], arguments[2] = tape + 8 * (header[MATRICES] + step[FIRST]), b, out
-            arguments[4], arguments[5], arguments[6], arguments[7] = 1, rows, inner, columns
-            arguments[11], arguments[13], arguments[15] = 8 * inner, 8 * columns, 8 * columns
-            arguments[12] = arguments[14] = arguments[16] = 8
-            _call_loop(step[LOOP], call, call + 32, call + 64, step[LOOP_DATA])
-        elif lanes == 1:
-            _rearrange(step, lists, memory, fixed_end, 1)
         else:
-            _rearrange(step, lists, memory, fixed_end, LANES)
+            _arithmetic(step[OPERATION], length, floats_at(out), floats_at(a), floats_at(b), floats_at(c))
+        count, out = count - STRETCH, out + 8 * STRETCH
+        a += 0 if step[DETAIL] & 1 else 8 * STRETCH
+        b += 0 if step[DETAIL] & 2 else 8 * STRETCH
+        c += 0 if step[DETAIL] & 4 else 8 * STRETCH
+
+
+@inlined
+def _matmul(step: Any, matrices: int, memory: int, fixed_end: int, lanes: int, call: int) -> None:
+    arguments, rows, inner = integers_at(call), step[DETAIL], step[THIRD]
+    columns = step[SIZE] * lanes // rows
+    arguments[0], arguments[1] = matrices + 8 * step[FIRST], _address(step[SECOND], memory, fixed_end, lanes)
+    arguments[2] = memory + 8 * lanes * step[RESULT]
+    arguments[4], arguments[5], arguments[6], arguments[7] = 1, rows, inner, columns
+    arguments[11], arguments[12] = (8, 8 * rows) if rows > inner else (8 * inner, 8)
+    arguments[13], arguments[14], arguments[15], arguments[16] = 8 * columns, 8, 8 * columns, 8
+    _call_loop(step[LOOP], call, call + 32, call + 64, step[LOOP_DATA])
+
+
+@inlined
+def _play_steps(tape: int, memory: int, lanes: int, call: int) -> None:
+    """``call`` is the address of room for the arguments of NumPy's loops: 4 arrays, 4 sizes and 9 strides."""
+    header = integers_at(tape)
+    lists, fixed_end = integers_at(tape + 8 * header[LISTS]), tape + 8 * header[FIXED_END + (lanes > 1)]
+    for start in range(header[STEPS], header[LISTS], STEP_COLUMNS):
+        step = integers_at(tape + 8 * start)
+        if step[OPERATION] <= UFUNC:
+            _elementwise(step, memory, fixed_end, lanes, call)
+        elif step[OPERATION] == MATMUL:
+            _matmul(step, tape + 8 * header[MATRICES], memory, fixed_end, lanes, call)
+        elif lanes == 1:
+            # With a constant number of lanes, the compiler unrolls the loops over them.
+            _rearrange(step, lists, memory, fixed_end, np.int64(1))
+        else:
+            _rearrange(step, lists, memory, fixed_end, np.int64(LANES))
 
 
 @compiled
@@ -158,7 +180,7 @@ def play(points: np.ndarray, tape: np.ndarray) -> np.ndarray:
         for lane in range(lanes):
             for i in range(inputs):
                 cells[i * lanes + lane] = points[min(first + lane, size - 1) * inputs + i]
-        _play_steps(start, memory, call, lanes)
+        _play_steps(start, memory, lanes, call)
         for lane in range(min(lanes, size - first)):
             for i in range(outputs):
                 block[(first + lane) * outputs + i] = results[i * lanes + lane]

@@ -37,12 +37,9 @@ class Step:
     """The number of its first cell. The others follow in order."""
     size: int
     operands: tuple[np.ndarray, ...]
-    detail: Any = None
-    """The ufunc, the cells of the matrix, or the sum that each term of a scatter goes to."""
-
-    @property
-    def ufunc(self) -> np.ufunc | None:
-        return {player.UFUNC: self.detail, player.MATMUL: np.matmul}.get(self.operation)
+    detail: Any
+    """Which operands are repeated, the cells of the matrix, or the sum that each term of a scatter goes to."""
+    ufunc: np.ufunc | None
 
 
 class Recorder:
@@ -113,45 +110,60 @@ class Recorder:
         sums[targets] = terms
         return sums
 
-    def run_of(self, cells: np.ndarray) -> np.ndarray:
-        """Return the same values in cells that follow one another. Fixed ones can be laid out in any order."""
-        return cells if cells.max() < 0 else self.copy_of(cells, unless_in_order=True)
-
-    def copy_of(self, cells: np.ndarray, *, unless_in_order: bool = False) -> np.ndarray:
-        gaps = cells[1:] - cells[:-1]
-        if unless_in_order and cells[0] >= 0 and (gaps == 1).all():
-            return cells
-        if cells[0] >= 0 and not gaps.any():
-            return self._step(player.REPEAT, len(cells), (cells[:1],))
+    def copy_of(self, cells: np.ndarray) -> np.ndarray:
         return self._step(player.GATHER, len(cells), (cells,))
 
+    def _run_of(self, cells: np.ndarray) -> np.ndarray:
+        """Return the same values in cells that follow one another. Fixed ones can be laid out in any order."""
+        in_order = cells[0] >= 0 and (cells[1:] - cells[:-1] == 1).all()
+        return cells if in_order or cells.max() < 0 else self.copy_of(cells)
+
+    def _stretch_of(self, cell: np.ndarray, size: int) -> np.ndarray:
+        """Return the operand that stands for ``size`` copies of one cell."""
+        size = min(size, player.STRETCH)
+        return cell.repeat(size) if cell[0] < 0 else self._step(player.REPEAT, size, (cell,))
+
     def _computed(self, operation: int | np.ufunc, operands: list[np.ndarray]) -> np.ndarray:
-        if not len(operands[0]):
+        if not (size := len(operands[0])):
             return operands[0]
-        runs = tuple(map(self.run_of, operands))
+        repeated = tuple(size > 1 and not (cells != cells[0]).any() for cells in operands)
+        runs = tuple(
+            self._stretch_of(cells[:1], size) if repeats else self._run_of(cells)
+            for cells, repeats in zip(operands, repeated, strict=True)
+        )
         if isinstance(operation, np.ufunc):
-            if operation.nin > 2 or float_loop(operation) is None:
-                raise UntraceableError(operation.__name__)
-            return self._step(player.UFUNC, len(runs[0]), runs, operation)
-        return self._step(operation, len(runs[0]), runs)
+            return self._step(player.UFUNC, size, runs, repeated, operation)
+        return self._step(operation, size, runs, repeated)
 
     def _matmul(self, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        if float_loop(np.matmul) is None:
-            raise UntraceableError("matmul")
-        shape = len(matrix), rows.shape[1]
-        return self._step(player.MATMUL, math.prod(shape), (self.run_of(rows.ravel()),), matrix).reshape(shape)
+        shape, run = (len(matrix), rows.shape[1]), self._run_of(rows.ravel())
+        return self._step(player.MATMUL, math.prod(shape), (run,), matrix, np.matmul).reshape(shape)
 
-    def _step(self, operation: int, size: int, operands: tuple[np.ndarray, ...], detail: Any = None) -> np.ndarray:
+    def _step(
+        self,
+        operation: int,
+        size: int,
+        operands: tuple[np.ndarray, ...],
+        detail: Any = None,
+        ufunc: np.ufunc | None = None,
+    ) -> np.ndarray:
         """Return the cells of a step's result. One that has been taken already is not taken again."""
         label = detail.tobytes() if isinstance(detail, np.ndarray) else detail
-        key = operation, size, label, *(operand.tobytes() for operand in operands)
+        key = operation, size, label, ufunc, *(_outline(run) if operation <= player.UFUNC else run.tobytes() for run in operands)
         if key not in self._known:
             if self.cell_count + size > _MAX_CELLS or len(self.steps) > _MAX_STEPS:
                 raise UntraceableError("its size")
-            self.steps.append(Step(operation, self.cell_count, size, operands, detail))
+            if ufunc is not None and (ufunc.nin > 2 or float_loop(ufunc) is None):
+                raise UntraceableError(ufunc.__name__)
+            self.steps.append(Step(operation, self.cell_count, size, operands, detail, ufunc))
             self._known[key] = np.arange(self.cell_count, self.cell_count + size)
             self.cell_count += size + 1
         return self._known[key]
+
+
+def _outline(run: np.ndarray) -> int | bytes:
+    """Return what tells a run from the others of its length."""
+    return int(run[0]) if run[0] >= 0 else run.tobytes()
 
 
 def without_repeats(cells: np.ndarray) -> np.ndarray:
