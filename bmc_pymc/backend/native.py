@@ -35,25 +35,28 @@ HINGE_PLACE = 10
 HINGE_WIDTH = HINGE_PLACE + HINGES
 """0 for a hinge that no term reads."""
 LOG_SLOPE = HINGE_WIDTH + HINGES
-KNOT_VALUE = LOG_SLOPE + KNOTS
+SLOPE = LOG_SLOPE + KNOTS
+KNOT_VALUE = SLOPE + KNOTS
 CURVATURE = KNOT_VALUE + KNOTS
 COLUMNS = CURVATURE + KNOTS + 1
 
+# The planes of a workspace, each with a row for every feature and a column for every point.
+_VALUES, _SLOPES, _PARTIALS, _ADJOINTS = range(4)
+
 
 @inlined
-def _set_features(
-    row: np.ndarray, value: float, start: int, features: np.ndarray, slopes: np.ndarray
-) -> None:
-    features[start] = value
-    slopes[start] = 1.0
-    for k in range(HINGES):
-        width = row[HINGE_WIDTH + k]
-        slopes[start + 1 + k] = 0.0
-        if width != 0:
-            excess = (value - row[HINGE_PLACE + k]) / width
+def _set_features(row: np.ndarray, start: int, work: np.ndarray, lanes: int) -> None:
+    """Work out a coordinate's hinges and their slopes, once its own value is in place."""
+    for k in range(FEATURES):
+        width = row[HINGE_WIDTH + k - 1] if k else 0.0
+        for lane in range(lanes):
+            work[_SLOPES, start + k, lane] = k == 0
+            work[_ADJOINTS, start + k, lane] = 0.0
+        for lane in range(lanes if width != 0 else 0):
+            excess = (work[_VALUES, start, lane] - row[HINGE_PLACE + k - 1]) / width
             decay = math.exp(-abs(excess))
-            features[start + 1 + k] = abs(width) * (max(excess, 0.0) + math.log1p(decay))
-            slopes[start + 1 + k] = math.copysign((1.0 if excess > 0 else decay) / (1 + decay), width)
+            work[_VALUES, start + k, lane] = abs(width) * (max(excess, 0.0) + math.log(1 + decay))
+            work[_SLOPES, start + k, lane] = math.copysign((1.0 if excess > 0 else decay) / (1 + decay), width)
 
 
 @inlined
@@ -62,123 +65,150 @@ def _sigmoid(value: float) -> float:
 
 
 @inlined
-def _sum_terms(terms: np.ndarray, start: float, end: float, features: np.ndarray) -> float:
-    total = 0.0
+def _sum_terms(terms: np.ndarray, start: float, end: float, work: np.ndarray, place: int, lanes: int) -> None:
+    """Put the sum of some terms in this place among the partial results."""
+    features, sums, total = work[_VALUES], work[_PARTIALS, place], 0.0
+    for lane in range(lanes):
+        sums[lane] = 0.0
     for t in range(int(start), int(end)):
-        total += terms[t, 2] * features[int(terms[t, 0])] * features[int(terms[t, 1])]
-    return total
+        first, second, weight = features[np.uint64(terms[t, 0])], features[np.uint64(terms[t, 1])], terms[t, 2]
+        # A lone sum is far quicker in a register.
+        total += weight * first[0] * second[0]
+        for lane in range(lanes if lanes > 1 else 0):
+            sums[lane] += weight * first[lane] * second[lane]
+    sums[0] = total
 
 
 @inlined
-def _shape(row: np.ndarray, z: float) -> tuple[float, float, float]:
-    """Return the spline's value, the log of its slope, and the derivative of that piecewise linear log."""
+def _shape(row: np.ndarray, z: float) -> tuple[float, float, float, float]:
+    """Return the spline's value and slope, the log of that slope, and the derivative of that linear log."""
     step = row[KNOT_STEP]
     if step == 0:
-        return z, 0.0, 0.0
+        return z, 1.0, 0.0, 0.0
     position = z / step + KNOTS // 2
     piece = int(min(position + 1, KNOTS)) if position >= 0 else 0
     knot = max(piece - 1, 0)
     offset = (position - knot) * step
-    rate = row[CURVATURE + piece]
-    rise = math.expm1(rate * offset) / rate if rate != 0 else offset
-    log_slope = row[LOG_SLOPE + knot]
-    return row[KNOT_VALUE + knot] + math.exp(log_slope) * rise, log_slope + rate * offset, rate
+    rate, slope = row[CURVATURE + piece], row[SLOPE + knot]
+    growth = math.expm1(rate * offset)
+    rise = growth / rate if rate != 0 else offset
+    return row[KNOT_VALUE + knot] + slope * rise, slope * (1 + growth), row[LOG_SLOPE + knot] + rate * offset, rate
 
 
 @inlined
-def _unshape(row: np.ndarray, value: float) -> float:
+def _unshape(row: np.ndarray, value: float) -> tuple[float, float]:
+    """Return the point at which the spline has this value, and the log of its slope there."""
     if row[KNOT_STEP] == 0:
-        return value
+        return value, 0.0
     piece = 0
-    while piece < KNOTS and row[KNOT_VALUE + piece] <= value:
-        piece += 1
+    for knot in range(KNOTS):
+        piece += row[KNOT_VALUE + knot] <= value
     knot = max(piece - 1, 0)
-    rise = (value - row[KNOT_VALUE + knot]) * math.exp(-row[LOG_SLOPE + knot])
-    rate = row[CURVATURE + piece]
-    return (knot - KNOTS // 2) * row[KNOT_STEP] + (math.log1p(rate * rise) / rate if rate != 0 else rise)
+    rise, rate = (value - row[KNOT_VALUE + knot]) / row[SLOPE + knot], row[CURVATURE + piece]
+    offset = math.log1p(rate * rise) / rate if rate != 0 else rise
+    return (knot - KNOTS // 2) * row[KNOT_STEP] + offset, row[LOG_SLOPE + knot] + rate * offset
 
 
 @inlined
-def transport(
-    table: np.ndarray, terms: np.ndarray, z: np.ndarray, x: np.ndarray, inverse: bool, work: np.ndarray
-) -> float:
-    """Fill ``x`` from ``z``, or ``z`` from ``x``, and return ln |dx/dz|.
+def _transport(
+    table: np.ndarray,
+    terms: np.ndarray,
+    z: np.ndarray,
+    x: np.ndarray,
+    inverse: bool,
+    work: np.ndarray,
+    log_determinants: np.ndarray,
+    lanes: int,
+) -> None:
+    """Fill the first rows of ``x`` from ``z``, or of ``z`` from ``x``, and ln |dx/dz| for each.
 
-    ``work`` has 4 rows of ``1 + FEATURES * ndim``, and keeps what `pull_back` needs.
+    ``work`` is from `workspace`, and keeps what `_pull_back` needs.
     """
-    features, slopes, partials, adjoint = work[0], work[1], work[2], work[3]
-    features[0] = 1.0
-    log_determinant, spreads = 0.0, 1.0
+    partials, log_spread, spreads = work[_PARTIALS], 0.0, 1.0
     shear, sheared, source = table[0, SHEAR], int(table[0, TARGET]), int(table[0, SHEAR_SOURCE])
-    if shear != 0 and inverse:
-        partials[0] = _sigmoid(x[sheared])
-        x[sheared] = partials[0] + shear * _sigmoid(x[source])
+    for lane in range(lanes):
+        work[_VALUES, 0, lane], log_determinants[lane] = 1.0, 0.0
     for i in range(len(table)):
         row = table[i]
         target, start = int(row[TARGET]), 1 + i * FEATURES
-        mean = _sum_terms(terms, row[FIRST_TERM], row[FIRST_SCALE_TERM], features)
-        log_scale = _sum_terms(terms, row[FIRST_SCALE_TERM], row[END_TERM], features)
-        # Most rows of a large flow have no spline and no varying scale, and skip these slow functions.
-        scale = math.exp(log_scale) if log_scale != 0 else 1.0
-        value = 0.0
-        if inverse:
-            value = (x[target] - row[CENTRE]) / row[SPREAD]
-            z[i] = _unshape(row, (value - mean) / scale)
-        residual, log_slope, rate = _shape(row, z[i])
-        if not inverse:
-            value = mean + scale * residual
-            x[target] = row[CENTRE] + row[SPREAD] * value
-        log_determinant += log_scale + log_slope
+        _sum_terms(terms, row[FIRST_TERM], row[FIRST_SCALE_TERM], work, start, lanes)
+        _sum_terms(terms, row[FIRST_SCALE_TERM], row[END_TERM], work, start + 1, lanes)
+        log_scale, scale = 0.0, 1.0
+        for lane in range(lanes):
+            mean, value = partials[start, lane], x[lane, target]
+            # Most rows have a scale that is the same for all the points, and skip this slow function.
+            if partials[start + 1, lane] != log_scale:
+                log_scale = partials[start + 1, lane]
+                scale = math.exp(log_scale)
+            if inverse:
+                if i == 0 and shear != 0:
+                    value = _sigmoid(value) + shear * _sigmoid(x[lane, source])
+                value = (value - row[CENTRE]) / row[SPREAD]
+                z[lane, i], log_slope = _unshape(row, (value - mean) / scale)
+            else:
+                residual, slope, log_slope, rate = _shape(row, z[lane, i])
+                value = mean + scale * residual
+                x[lane, target] = row[CENTRE] + row[SPREAD] * value
+                partials[start, lane], partials[start + 1, lane] = scale * slope, scale * residual
+                partials[start + 2, lane] = rate
+            work[_VALUES, start, lane] = value
+            log_determinants[lane] += log_scale + log_slope
+        if row[IS_READ]:
+            _set_features(row, start, work, lanes)
         spreads *= row[SPREAD]
         if not 1e-100 < spreads < 1e100:
-            log_determinant += math.log(spreads)
-            spreads = 1.0
-        if row[IS_READ]:
-            _set_features(row, value, start, features, slopes)
-            for k in range(start, start + FEATURES):
-                adjoint[k] = 0.0
-        partials[start] = scale * math.exp(log_slope) if log_slope != 0 else scale
-        partials[start + 1] = scale * residual
-        partials[start + 2] = rate
-    if shear != 0:
-        slopes[0] = _sigmoid(x[source])
-        if not inverse:
-            partials[0] = x[sheared] - shear * slopes[0]
-        x[sheared] = np.log(partials[0] / (1 - partials[0]))
-        log_determinant -= np.log(partials[0] * (1 - partials[0]))
-    return log_determinant + math.log(spreads)
+            log_spread, spreads = log_spread + math.log(spreads), 1.0
+    log_spread += math.log(spreads)
+    for lane in range(lanes):
+        log_determinants[lane] += log_spread
+        if shear != 0:
+            work[_SLOPES, 0, lane] = _sigmoid(x[lane, source])
+            share = _sigmoid(x[lane, sheared]) if inverse else x[lane, sheared] - shear * work[_SLOPES, 0, lane]
+            if not inverse:
+                x[lane, sheared] = np.log(share / (1 - share))
+            partials[0, lane] = share
+            log_determinants[lane] -= np.log(share * (1 - share))
 
 
 @inlined
-def pull_back(
-    table: np.ndarray, terms: np.ndarray, x_gradient: np.ndarray, z_gradient: np.ndarray, work: np.ndarray
+def _pull_back(
+    table: np.ndarray,
+    terms: np.ndarray,
+    x_gradients: np.ndarray,
+    z_gradients: np.ndarray,
+    work: np.ndarray,
+    lanes: int,
 ) -> None:
-    """Turn the gradient of ln p(x) into that of ln p(x(z)) + ln |dx/dz|.
-
-    `transport` must have filled ``work``.
-    """
-    features, slopes, partials, adjoint = work[0], work[1], work[2], work[3]
-    if table[0, SHEAR] != 0:
-        share, sheared = partials[0], int(table[0, TARGET])
-        x_gradient[sheared] = (x_gradient[sheared] + 2 * share - 1) / (share * (1 - share))
-        x_gradient[int(table[0, SHEAR_SOURCE])] -= (
-            x_gradient[sheared] * table[0, SHEAR] * slopes[0] * (1 - slopes[0])
-        )
+    """Turn the gradients of ln p(x) into those of ln p(x(z)) + ln |dx/dz|, after a forward `_transport`."""
+    features, slopes, partials, adjoints = work[_VALUES], work[_SLOPES], work[_PARTIALS], work[_ADJOINTS]
+    shear, sheared, source = table[0, SHEAR], int(table[0, TARGET]), int(table[0, SHEAR_SOURCE])
+    for lane in range(lanes if shear != 0 else 0):
+        share = partials[0, lane]
+        x_gradients[lane, sheared] = (x_gradients[lane, sheared] + 2 * share - 1) / (share * (1 - share))
+        x_gradients[lane, source] -= x_gradients[lane, sheared] * shear * slopes[0, lane] * (1 - slopes[0, lane])
     for i in range(len(table) - 1, -1, -1):
         row = table[i]
         start = 1 + i * FEATURES
-        pull = x_gradient[int(row[TARGET])] * row[SPREAD]
-        if row[IS_READ]:
-            for k in range(start, start + FEATURES):
-                pull += adjoint[k] * slopes[k]
-        z_gradient[i] = pull * partials[start] + partials[start + 2]
+        for lane in range(lanes):
+            pull = x_gradients[lane, int(row[TARGET])] * row[SPREAD]
+            for k in range(start, start + FEATURES if row[IS_READ] else start):
+                pull += adjoints[k, lane] * slopes[k, lane]
+            z_gradients[lane, i] = pull * partials[start, lane] + partials[start + 2, lane]
+            # These two become the derivatives by the mean and by the log scale.
+            partials[start, lane], partials[start + 1, lane] = pull, pull * partials[start + 1, lane] + 1
         for t in range(int(row[FIRST_TERM]), int(row[END_TERM])):
-            weight = terms[t, 2] * (pull if t < row[FIRST_SCALE_TERM] else pull * partials[start + 1] + 1)
-            first, second = int(terms[t, 0]), int(terms[t, 1])
+            pulls, weight = partials[start + (t >= row[FIRST_SCALE_TERM])], terms[t, 2]
+            first, second = np.uint64(terms[t, 0]), np.uint64(terms[t, 1])
             # Most terms are linear, and would queue up to add to the constant's entry, which is never read.
-            if first:
-                adjoint[first] += weight * features[second]
-            adjoint[second] += weight * features[first]
+            for lane in range(lanes if first else 0):
+                adjoints[first, lane] += weight * pulls[lane] * features[second, lane]
+            for lane in range(lanes):
+                adjoints[second, lane] += weight * pulls[lane] * features[first, lane]
+
+
+def workspace(ndim: int) -> np.ndarray:
+    """Return room for as many points at once as stay in the cache, so that vector instructions sum the terms."""
+    return np.zeros((4, 1 + FEATURES * ndim, min(max(4000 // ndim, 8), 32)))
 
 
 @compiled
@@ -191,21 +221,18 @@ def transport_rows(
     work: np.ndarray,
     log_determinants: np.ndarray,
     features: np.ndarray,
+    x_gradients: np.ndarray,
+    z_gradients: np.ndarray,
 ) -> None:
-    for n in range(len(z)):
-        log_determinants[n] = transport(table, terms, z[n], x[n], inverse, work)
-        for k in range(features.shape[1]):
-            features[n, k] = work[0, k]
-
-
-@compiled
-def pull_back_rows(
-    table: np.ndarray, terms: np.ndarray, z: np.ndarray, x_gradients: np.ndarray, z_gradients: np.ndarray
-) -> None:
-    work, x = np.zeros((4, 1 + FEATURES * len(table))), np.empty(len(table))
-    for n in range(len(z)):
-        transport(table, terms, z[n], x, False, work)
-        pull_back(table, terms, x_gradients[n], z_gradients[n], work)
+    """Transport all the rows. Also give as many features as there is room for, and pull back any gradients."""
+    for n in range(0, len(z), work.shape[2]):
+        lanes = min(work.shape[2], len(z) - n)
+        _transport(table, terms, z[n:], x[n:], inverse, work, log_determinants[n:], lanes)
+        for lane in range(lanes):
+            for k in range(features.shape[1]):
+                features[n + lane, k] = work[_VALUES, k, lane]
+        if len(x_gradients):
+            _pull_back(table, terms, x_gradients[n:], z_gradients[n:], work, lanes)
 
 
 @intrinsic
@@ -248,24 +275,23 @@ def _flowed_density(
     data = numba.carray(floats_at(header[1]), header[2])
     table = numba.carray(floats_at(header[3]), (size, COLUMNS))
     terms = numba.carray(floats_at(header[4]), (header[5], 3))
-    gradient = numba.carray(gradient_pointer, size)
-    work = np.empty((4, 1 + FEATURES * size))
-    point = np.zeros(whole)
-    value = transport(table, terms, numba.carray(z_pointer, size), point, False, work)
+    work, point, one = np.empty((4, 1 + FEATURES * size, 1)), np.zeros((1, whole)), np.int64(1)
+    _transport(table, terms, numba.carray(z_pointer, (1, size)), point, np.bool_(False), work, numba.carray(value_pointer, 1), one)
     try:
-        result = _call(header[0], point, data)
+        result = _call(header[0], point[0], data)
     except Exception:
         return 1
-    value += result[0] + result[1] + result[2]
-    value_pointer[0] = value
-    if not math.isfinite(value):
+    value_pointer[0] += result[0] + result[1] + result[2]
+    if not math.isfinite(value_pointer[0]):
         return 4
-    pull_back(table, terms, result[TERMS:], gradient, work)
+    for k in range(whole):
+        point[0, k] = result[TERMS + k]
+    _pull_back(table, terms, point, numba.carray(gradient_pointer, (1, size)), work, one)
     # Refusing a point whose gradient alone is undefined would cut its region out of the draws. Any force that
     # depends only on the position leaves NUTS exact, and the flow's own is nearly right.
     for k in range(size):
-        if not math.isfinite(gradient[k]):
-            gradient[k] = -z_pointer[k]
+        if not math.isfinite(gradient_pointer[k]):
+            gradient_pointer[k] = -z_pointer[k]
     return 0
 
 

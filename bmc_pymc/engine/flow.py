@@ -23,8 +23,8 @@ from bmc_pymc.backend.native import (
     SHEAR_SOURCE,
     SPREAD,
     TARGET,
-    pull_back_rows,
     transport_rows,
+    workspace,
 )
 from bmc_pymc.engine.cells import Cells
 from bmc_pymc.numerics.diagnostics import log_add
@@ -118,7 +118,7 @@ class Flow:
     def placed(self, coordinates: np.ndarray) -> "Flow":
         """Return the same map onto these coordinates of a longer vector.
 
-        Only `transport` can use the result.
+        Only the sampler's callback can use the result.
         """
         table = self.table.copy()
         table[:, [TARGET, SHEAR_SOURCE]] = coordinates[table[:, [TARGET, SHEAR_SOURCE]].astype(int)]
@@ -145,7 +145,7 @@ class Flow:
     def pull_back(self, z: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """Turn the gradients of ln p(x) into those of ln p(x(z)) + ln |dx/dz|."""
         pulled, rounded = np.empty(z.shape), self._rounded(z, slice(self.discrete_count))
-        pull_back_rows(self.table, self.terms, rounded, np.array(gradients, dtype=float, order="C"), pulled)
+        self._apply(rounded, np.empty(z.shape), False, gradients=(np.array(gradients, float, order="C"), pulled))
         return pulled
 
     def features(self, x: np.ndarray, coordinates: int) -> np.ndarray:
@@ -194,16 +194,17 @@ class Flow:
     def _discrete_columns(self) -> np.ndarray:
         return np.zeros(0, dtype=int) if self.cells is None else self.cells.columns
 
-    @staticmethod
-    def _rounded(points: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
+    def _rounded(self, points: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
+        if self.cells is None:
+            return np.require(points, float, ["C", "W"])
         points = np.array(points, dtype=float, order="C")
         points[:, columns] = np.round(points[:, columns])
         return points
 
     def _apply(
-        self, z: np.ndarray, x: np.ndarray, inverse: bool, kept_features: int = 0
+        self, z: np.ndarray, x: np.ndarray, inverse: bool, kept_features: int = 0, gradients: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         log_determinants, features = np.empty(len(z)), np.empty((len(z), kept_features))
-        work = np.zeros((4, 1 + FEATURES * self.ndim))
-        transport_rows(self.table, self.terms, z, x, inverse, work, log_determinants, features)
+        work, gradients = workspace(self.ndim), gradients or (z[:0], z[:0])
+        transport_rows(self.table, self.terms, z, x, inverse, work, log_determinants, features, *gradients)
         return log_determinants, features

@@ -278,6 +278,7 @@ def _fit_shape(row: np.ndarray, residuals: np.ndarray, effective_size: float) ->
     values += np.average(midpoints - values, weights=counts * np.exp(-2 * log_slopes))
     row[layout.KNOT_STEP] = step
     row[layout.LOG_SLOPE : layout.LOG_SLOPE + KNOTS] = log_slopes
+    row[layout.SLOPE : layout.SLOPE + KNOTS] = np.exp(log_slopes)
     row[layout.KNOT_VALUE : layout.KNOT_VALUE + KNOTS] = values
     # Past the ends the slope never falls, so that the spline covers the whole line.
     row[layout.CURVATURE :] = [np.clip(rates[0], -2, 0), *rates, np.clip(rates[-1], 0, 2)]
