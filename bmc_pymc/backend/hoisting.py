@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pytensor.tensor as pt
@@ -46,7 +47,7 @@ class Hoisted:
         packed = pt.tensor("data", shape=(ends[-1],))
         parts = {
             variable: variable.type.filter_variable(
-                (packed[start:end].reshape(shape) if shape else packed[start]).astype(variable.dtype)
+                _unpacked(packed, start, end, shape).astype(variable.dtype)
             )
             for variable, shape, start, end in zip(variables, shapes, ends, ends[1:], strict=False)
         }
@@ -54,11 +55,22 @@ class Hoisted:
         self.graph = BareGraph(program.point, packed, bare, _structure([program.point, packed], bare))
 
     def pack(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.concatenate([np.empty(0), *(part.ravel() for part in self._parts(data))])
+        return np.concatenate([np.empty(0), *(part.ravel(_order(part.shape)) for part in self._parts(data))])
 
     def _parts(self, data: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         with np.errstate(all="ignore"):
             return self._prepare(*(data[name] for name in self._names))
+
+
+def _order(shape: tuple[int, ...]) -> Literal["C", "F"]:
+    """Products with a tall matrix, such as a regression's design, are quickest if it is stored by columns."""
+    return "F" if len(shape) == 2 and shape[0] > shape[1] else "C"
+
+
+def _unpacked(packed: pt.TensorVariable, start: int, end: int, shape: tuple[int, ...]) -> pt.TensorVariable:
+    if _order(shape) == "F":
+        return packed[start:end].reshape(shape[::-1]).T
+    return packed[start:end].reshape(shape) if shape else packed[start]
 
 
 def _hoistable(outputs: Sequence[Variable], point: Variable, scalars: bool) -> list[Variable]:

@@ -27,6 +27,8 @@ inlined = numba.njit(
 )
 
 
+SECONDS_PER_PIECE = 0.2
+"""Ctrl-C cannot stop machine code, so a long evaluation returns to Python this often."""
 TERMS = 3
 """A kernel returns the log prior, Jacobian and likelihood, then the gradient of their sum."""
 KERNEL_SIGNATURE = types.float64[::1](types.float64[::1], types.float64[::1])

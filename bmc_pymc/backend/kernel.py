@@ -9,12 +9,11 @@ import numpy as np
 
 from bmc_pymc.backend.hoisting import BareGraph
 from bmc_pymc.backend.interleaving import run_in_threads
+from bmc_pymc.backend.jit import SECONDS_PER_PIECE
 from bmc_pymc.backend.machine_code import CompiledCode
 from bmc_pymc.backend.tape.code import TapedDensity
 
 _SECONDS_WORTH_A_THREAD = 1e-3
-_SECONDS_PER_PIECE = 0.2
-"""Ctrl-C cannot stop machine code, so a long evaluation returns to Python this often."""
 
 
 class Code(Protocol):
@@ -80,7 +79,7 @@ class Kernel:
             self.code.fill(points, self.vector, results)
             return results
         threads = min(threads, int(seconds / _SECONDS_WORTH_A_THREAD))
-        rows = int(min(_SECONDS_PER_PIECE / self.code.cost, len(points) / threads)) + 1
+        rows = int(min(SECONDS_PER_PIECE / self.code.cost, len(points) / threads)) + 1
         # A tape rounds by a point's lane, and differently for a lone point. The cuts must change neither.
         rows += -rows % self.code.lanes
         starts = range(0, len(points) - (self.code.lanes > 1), rows)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pytensor.graph import Variable
 
+from bmc_pymc.backend.jit import SECONDS_PER_PIECE
 from bmc_pymc.backend.tape.layout import Layout
 from bmc_pymc.backend.tape.player import play
 from bmc_pymc.backend.tape.tracing import Shapes, Tracer
@@ -24,7 +25,9 @@ class TapedFunction:
         size = len(stacks[0])
         points = np.hstack([stack.reshape(size, -1) for stack in stacks], dtype=float)
         tape = self._layout.tape(np.concatenate([np.empty(0), *map(np.ravel, fixed)]))
-        columns = np.split(play(points.ravel(), tape).reshape(size, -1), self._ends, axis=1)
+        pieces = np.array_split(points, min(int(size * self._layout.seconds / SECONDS_PER_PIECE) + 1, size))
+        results = np.concatenate([play(piece.ravel(), tape) for piece in pieces])
+        columns = np.split(results.reshape(size, -1), self._ends, axis=1)
         return [
             values.astype(dtype).reshape(size, *shape)
             for values, (shape, dtype) in zip(columns, self._outputs, strict=True)

@@ -49,7 +49,7 @@ class Layout:
         parts.append(np.repeat(fixed, self.lanes if self.lanes > 1 else 0))
         ends = player.HEADER + np.cumsum([0, *map(len, parts)])
         header = np.array([*self._header, *ends[:3], *ends[-2:]], dtype=np.int64)
-        return _aligned(np.concatenate([header.view(float), *parts]))
+        return _aligned([header.view(float), *parts])
 
     def _row(self, step: Step, place: int) -> list[int]:
         detail = 0
@@ -116,9 +116,9 @@ def _needed(steps: list[Step], outputs: np.ndarray) -> tuple[list[Step], list[li
     return needed[::-1], last_reads[::-1]
 
 
-def _aligned(tape: np.ndarray) -> np.ndarray:
-    """Return a copy that ends at the end of a line of the cache, so that its wide cells start at one."""
-    room = np.empty(len(tape) + 8)
-    start = -(room.ctypes.data // 8 + len(tape)) % 8
-    room[start : start + len(tape)] = tape
-    return room[start : start + len(tape)]
+def _aligned(parts: list[np.ndarray]) -> np.ndarray:
+    """Return the parts joined so that they end with a line of the cache, as every wide cell then does."""
+    size = sum(map(len, parts))
+    room = np.empty(size + 8)
+    start = -(room.ctypes.data // 8 + size) % 8
+    return np.concatenate(parts, out=room[start : start + size])

@@ -96,6 +96,8 @@ class Recorder:
     def total(self, terms: np.ndarray) -> np.ndarray:
         """Return the sum over the first axis."""
         rows = terms.reshape(len(terms), math.prod(terms.shape[1:]))
+        if len(rows) > 1 and (rows == rows[0]).all():
+            return self.elementwise(player.MULTIPLY, self.constant(len(rows)), terms[0, ...])
         rows = rows[(rows != ZERO).any(axis=1)]
         if len(rows) > _FEW_TERMS:
             return self._matmul(np.full((1, len(rows)), ONE), rows).reshape(terms.shape[1:])
@@ -111,6 +113,8 @@ class Recorder:
         return sums
 
     def copy_of(self, cells: np.ndarray) -> np.ndarray:
+        if not len(cells):
+            raise UntraceableError("no outputs")
         return self._step(player.GATHER, len(cells), (cells,))
 
     def _run_of(self, cells: np.ndarray) -> np.ndarray:
