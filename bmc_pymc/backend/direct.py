@@ -23,7 +23,7 @@ def performed(node: Apply, inputs: list[Any]) -> list[Any]:
 def walked(
     outputs: Sequence[Variable], values: dict[Variable, Any], apply: Callable[[Apply, list[Any]], list[Any]]
 ) -> list[Any]:
-    """Return the outputs, given the ``values`` of some variables. Those of all the others are added to them."""
+    """Return the outputs, given some variables' ``values``. Those of all the others are added to them."""
 
     def value_of(variable: Variable) -> Any:
         if variable in values:
@@ -33,7 +33,9 @@ def walked(
     for node in toposort(outputs, blockers=list(values)):
         inputs = [value_of(variable) for variable in node.inputs]
         if isinstance(node.op, OpFromGraph):
-            results = walked(node.op.inner_outputs, dict(zip(node.op.inner_inputs, inputs, strict=True)), apply)
+            results = walked(
+                node.op.inner_outputs, dict(zip(node.op.inner_inputs, inputs, strict=True)), apply
+            )
         else:
             results = apply(node, inputs)
         values.update(zip(node.outputs, results, strict=True))

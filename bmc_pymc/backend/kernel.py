@@ -17,7 +17,7 @@ _SECONDS_WORTH_A_THREAD = 1e-3
 
 
 class Code(Protocol):
-    """A function of a point and a vector. It gives the `TERMS` and then, if it has one, their sum's gradient."""
+    """A function of a point and a vector. It gives the `TERMS`, and perhaps the gradient of their sum."""
 
     size: int
     width: int

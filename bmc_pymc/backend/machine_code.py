@@ -1,4 +1,4 @@
-"""A program's density, with or without its gradient, compiled by PyTensor and Numba. It serves where a tape cannot."""
+"""A density that no tape can hold, compiled by PyTensor and Numba."""
 
 import warnings
 
@@ -19,7 +19,7 @@ _NEEDLESS = ("dot_diag_to_elemwise", "selection_dot_to_indexing", "local_greedy_
 
 
 class CompiledCode:
-    """PyTensor's compiled function of a point and a vector of data, to be called by its address. See `Code`."""
+    """A `Code` that is PyTensor's compiled function of a point and the data, called by its address."""
 
     lanes = 1
 

@@ -56,7 +56,9 @@ def _set_features(row: np.ndarray, start: int, work: np.ndarray, lanes: int) -> 
             excess = (work[_VALUES, start, lane] - row[HINGE_PLACE + k - 1]) / width
             decay = math.exp(-abs(excess))
             work[_VALUES, start + k, lane] = abs(width) * (max(excess, 0.0) + math.log(1 + decay))
-            work[_SLOPES, start + k, lane] = math.copysign((1.0 if excess > 0 else decay) / (1 + decay), width)
+            work[_SLOPES, start + k, lane] = math.copysign(
+                (1.0 if excess > 0 else decay) / (1 + decay), width
+            )
 
 
 @inlined
@@ -71,7 +73,11 @@ def _sum_terms(terms: np.ndarray, start: float, end: float, work: np.ndarray, pl
     for lane in range(lanes):
         sums[lane] = 0.0
     for t in range(int(start), int(end)):
-        first, second, weight = features[np.uint64(terms[t, 0])], features[np.uint64(terms[t, 1])], terms[t, 2]
+        first, second, weight = (
+            features[np.uint64(terms[t, 0])],
+            features[np.uint64(terms[t, 1])],
+            terms[t, 2],
+        )
         # A lone sum is far quicker in a register.
         total += weight * first[0] * second[0]
         for lane in range(lanes if lanes > 1 else 0):
@@ -92,7 +98,12 @@ def _shape(row: np.ndarray, z: float) -> tuple[float, float, float, float]:
     rate, slope = row[CURVATURE + piece], row[SLOPE + knot]
     growth = math.expm1(rate * offset)
     rise = growth / rate if rate != 0 else offset
-    return row[KNOT_VALUE + knot] + slope * rise, slope * (1 + growth), row[LOG_SLOPE + knot] + rate * offset, rate
+    return (
+        row[KNOT_VALUE + knot] + slope * rise,
+        slope * (1 + growth),
+        row[LOG_SLOPE + knot] + rate * offset,
+        rate,
+    )
 
 
 @inlined
@@ -163,7 +174,9 @@ def _transport(
         log_determinants[lane] += log_spread
         if shear != 0:
             work[_SLOPES, 0, lane] = _sigmoid(x[lane, source])
-            share = _sigmoid(x[lane, sheared]) if inverse else x[lane, sheared] - shear * work[_SLOPES, 0, lane]
+            share = (
+                _sigmoid(x[lane, sheared]) if inverse else x[lane, sheared] - shear * work[_SLOPES, 0, lane]
+            )
             if not inverse:
                 x[lane, sheared] = np.log(share / (1 - share))
             partials[0, lane] = share
@@ -185,7 +198,9 @@ def _pull_back(
     for lane in range(lanes if shear != 0 else 0):
         share = partials[0, lane]
         x_gradients[lane, sheared] = (x_gradients[lane, sheared] + 2 * share - 1) / (share * (1 - share))
-        x_gradients[lane, source] -= x_gradients[lane, sheared] * shear * slopes[0, lane] * (1 - slopes[0, lane])
+        x_gradients[lane, source] -= (
+            x_gradients[lane, sheared] * shear * slopes[0, lane] * (1 - slopes[0, lane])
+        )
     for i in range(len(table) - 1, -1, -1):
         row = table[i]
         start = 1 + i * FEATURES
@@ -207,7 +222,7 @@ def _pull_back(
 
 
 def workspace(ndim: int) -> np.ndarray:
-    """Return room for as many points at once as stay in the cache, so that vector instructions sum the terms."""
+    """Return room for several points at once, so that vector instructions can sum the terms."""
     return np.zeros((4, 1 + FEATURES * ndim, min(max(4000 // ndim, 8), 32)))
 
 
@@ -224,7 +239,7 @@ def transport_rows(
     x_gradients: np.ndarray,
     z_gradients: np.ndarray,
 ) -> None:
-    """Transport all the rows. Also give as many features as there is room for, and pull back any gradients."""
+    """Transport all the rows, give as many features as there is room for, and pull back any gradients."""
     for n in range(0, len(z), work.shape[2]):
         lanes = min(work.shape[2], len(z) - n)
         _transport(table, terms, z[n:], x[n:], inverse, work, log_determinants[n:], lanes)
@@ -276,7 +291,16 @@ def _flowed_density(
     table = numba.carray(floats_at(header[3]), (size, COLUMNS))
     terms = numba.carray(floats_at(header[4]), (header[5], 3))
     work, point, one = np.empty((4, 1 + FEATURES * size, 1)), np.zeros((1, whole)), np.int64(1)
-    _transport(table, terms, numba.carray(z_pointer, (1, size)), point, np.bool_(False), work, numba.carray(value_pointer, 1), one)
+    _transport(
+        table,
+        terms,
+        numba.carray(z_pointer, (1, size)),
+        point,
+        np.bool_(False),
+        work,
+        numba.carray(value_pointer, 1),
+        one,
+    )
     try:
         result = _call(header[0], point[0], data)
     except Exception:

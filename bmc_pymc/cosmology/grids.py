@@ -75,7 +75,7 @@ class FixedGrid:
 
 
 def _product(matrix: np.ndarray, values: TensorVariable) -> TensorVariable:
-    """Return a product that leaves out the last columns if they are 0, as they are beyond the farthest datum."""
+    """Return a product that leaves out the columns of zeros beyond the farthest datum."""
     used = np.flatnonzero(matrix.any(axis=0)).max(initial=0) + 1
     return pt.dot(matrix[:, :used], values[:used])
 

@@ -11,6 +11,7 @@ from bmc_pymc.engine.bridge import Bridge, Integral
 from bmc_pymc.engine.chains import Run
 from bmc_pymc.engine.moves import wander
 from bmc_pymc.engine.proposal import Proposal
+from bmc_pymc.engine.proposal_fit import fit_proposal
 from bmc_pymc.engine.thresholds import (
     AGREEMENT,
     GOOD_ERROR,
@@ -184,7 +185,7 @@ def by_chains(density: Density, run: Run, size: int, rng: np.random.Generator, *
     points = first.reshape(-1, density.ndim)
     link = Direct(
         density,
-        Proposal.fitted(
+        fit_proposal(
             density, points[:: -(-len(points) // 8000)], min(len(points), 8000) / 2, rng, split=split
         ),
     )

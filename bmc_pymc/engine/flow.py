@@ -145,7 +145,9 @@ class Flow:
     def pull_back(self, z: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """Turn the gradients of ln p(x) into those of ln p(x(z)) + ln |dx/dz|."""
         pulled, rounded = np.empty(z.shape), self._rounded(z, slice(self.discrete_count))
-        self._apply(rounded, np.empty(z.shape), False, gradients=(np.array(gradients, float, order="C"), pulled))
+        self._apply(
+            rounded, np.empty(z.shape), False, gradients=(np.array(gradients, float, order="C"), pulled)
+        )
         return pulled
 
     def features(self, x: np.ndarray, coordinates: int) -> np.ndarray:
@@ -202,7 +204,12 @@ class Flow:
         return points
 
     def _apply(
-        self, z: np.ndarray, x: np.ndarray, inverse: bool, kept_features: int = 0, gradients: tuple[np.ndarray, np.ndarray] | None = None,
+        self,
+        z: np.ndarray,
+        x: np.ndarray,
+        inverse: bool,
+        kept_features: int = 0,
+        gradients: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         log_determinants, features = np.empty(len(z)), np.empty((len(z), kept_features))
         work, gradients = workspace(self.ndim), gradients or (z[:0], z[:0])

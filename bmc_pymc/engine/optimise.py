@@ -103,7 +103,11 @@ def _aim(
             direction[i] *= size
         for age in range(_MEMORY - 1, -1, -1):
             slot = (taken[row] - 1 - age) % _MEMORY
-            _add(direction, weights[1, age] - weights[0, age] * _dot(changes[row, slot], direction), steps[row, slot])
+            _add(
+                direction,
+                weights[1, age] - weights[0, age] * _dot(changes[row, slot], direction),
+                steps[row, slot],
+            )
         promised[row] = _dot(direction, gradient)
 
 

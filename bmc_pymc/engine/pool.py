@@ -18,6 +18,7 @@ from bmc_pymc.engine.flow import Flow
 from bmc_pymc.engine.flow_fit import can_fit, fit_flow
 from bmc_pymc.engine.improper import require_finite_integral
 from bmc_pymc.engine.proposal import Proposal
+from bmc_pymc.engine.proposal_fit import fit_proposal
 from bmc_pymc.engine.solver import Solver
 from bmc_pymc.engine.weights import Weighted
 from bmc_pymc.model.density import Density
@@ -102,7 +103,7 @@ class Pool:
             if last or not can_fit(points):
                 break
             size = min(weights_ess(sample.log_ratios), 1500)
-            self.enlarge(Proposal.fitted(density, points, size, rng), points)
+            self.enlarge(fit_proposal(density, points, size, rng), points)
         return None
 
     def _covered(self, density: Density) -> Weighted | None:

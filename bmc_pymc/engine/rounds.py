@@ -9,6 +9,7 @@ from bmc_pymc.engine.chains import Run
 from bmc_pymc.engine.estimate import Estimate, by_chains, by_walkers
 from bmc_pymc.engine.missed import Lookout
 from bmc_pymc.engine.proposal import Proposal
+from bmc_pymc.engine.proposal_fit import fit_proposal
 from bmc_pymc.engine.sampler import Sampler
 from bmc_pymc.engine.thresholds import (
     AGREEMENT,
@@ -139,7 +140,7 @@ class Rounds:
             members = proposal.members(self.density, points)
             seeds = np.vstack([self.lookout.search.chosen(points[rows], 2) for rows in members if rows.any()])
             self.lookout.pending = np.vstack([self.lookout.pending, self.lookout.search.climb(seeds)[0]])
-            proposal = Proposal.fitted(self.density, points, _worth(points), self.rng, split=False)
+            proposal = fit_proposal(self.density, points, _worth(points), self.rng, split=False)
         return self.sampler.nuts(proposal, points, adapted=efficiency > POOR_EFFICIENCY)
 
     def _proposal(self, points: np.ndarray, number: int) -> Proposal:
@@ -150,7 +151,7 @@ class Rounds:
             if efficiency > max(2 * GOOD_EFFICIENCY, 1 / (1 + self._count(0) * self.target**2)):
                 return Proposal((normal,))
         stage("fitting a proposal")
-        proposal = Proposal.fitted(self.density, points, _worth(points), self.rng, detail=min(number, 3))
+        proposal = fit_proposal(self.density, points, _worth(points), self.rng, detail=min(number, 3))
         if search.flattened is not None and self.lookout.symmetry is None:
             proposal = proposal.widened(search.flattened, 0.1)
         # Draws of the prior bound the weights in the countless low peaks that no fit follows.

@@ -11,6 +11,7 @@ from bmc_pymc.engine.chains import Run, Settings
 from bmc_pymc.engine.estimate import Estimate, moved
 from bmc_pymc.engine.integration import NUTS, RESAMPLING
 from bmc_pymc.engine.proposal import Proposal
+from bmc_pymc.engine.proposal_fit import pilot_efficiency
 from bmc_pymc.engine.thresholds import FEW_DIMENSIONS, POOR_EFFICIENCY, REFINING_SECONDS
 from bmc_pymc.engine.weights import Direct
 from bmc_pymc.model.density import Density
@@ -76,6 +77,7 @@ class Sampler:
 
     def _run(self, proposal: Proposal, starts: np.ndarray, settings: Settings) -> Run:
         density, flow = self.density.fast(settings.threads), proposal.flow
+        assert density.kernel is not None
         placed = flow.placed(density.coordinates)
         # A density that needs longer trajectories than this is integrated sooner by other means.
         most_steps = density.affordable(
@@ -101,8 +103,7 @@ class Sampler:
         proposal = estimate.link.proposal
         # In few dimensions resampling is cheap, so NUTS is not tried where its flow fits the density badly.
         if self.density.ndim <= FEW_DIMENSIONS and (
-            proposal.evaluations > 1
-            or Proposal((proposal.flow,)).efficiency(estimate.density, self.rng) < 3 * POOR_EFFICIENCY
+            proposal.evaluations > 1 or self._flow_efficiency(estimate) < 3 * POOR_EFFICIENCY
         ):
             return None
         run = self.nuts(proposal, estimate.resampled(64, self.rng))
@@ -113,6 +114,11 @@ class Sampler:
             if Estimate.between(estimate.link, estimate.sample[:20_000], run, self.rng).consistent
             else None
         )
+
+    def _flow_efficiency(self, estimate: Estimate) -> float:
+        if len((proposal := estimate.link.proposal).parts) == 1:
+            return estimate.sample.efficiency
+        return pilot_efficiency(estimate.density, Proposal((proposal.flow,)), self.rng)
 
     def _fresh(self, estimate: Estimate) -> Estimate:
         return replace(estimate, sample=estimate.link.forward(len(estimate.draws), self.rng))

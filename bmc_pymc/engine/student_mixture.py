@@ -90,7 +90,9 @@ class StudentMixture:
         """Return draws, and the log density at each. Those that fall outside the bounds are not finite."""
         ndim, counts = self.centres.shape[1], rng.multinomial(size, self.shares)
         values = rng.standard_normal((ndim, size)) * np.sqrt(_DOF / rng.chisquare(_DOF, size))
-        for part, centre, root in zip(np.split(values, np.cumsum(counts), axis=1), *self._unwhitened, strict=False):
+        for part, centre, root in zip(
+            np.split(values, np.cumsum(counts), axis=1), *self._unwhitened, strict=False
+        ):
             part[:] = root @ part + centre[:, None]
         shares = values[self.bounded]
         with np.errstate(all="ignore"):
@@ -165,7 +167,9 @@ class _Students:
     @classmethod
     def of(cls, shares: np.ndarray, centres: np.ndarray, shapes: np.ndarray) -> "_Students":
         (count, ndim), roots = centres.shape, np.linalg.cholesky(shapes)
-        whiteners = np.linalg.solve(roots, np.dstack([np.tile(np.eye(ndim), (count, 1, 1)), -centres[..., None]]))
+        whiteners = np.linalg.solve(
+            roots, np.dstack([np.tile(np.eye(ndim), (count, 1, 1)), -centres[..., None]])
+        )
         first, second, _ = _pairs(ndim)
         forms = (whiteners.mT @ whiteners)[:, first, second] * np.where(first == second, 1, 2)
         power = (_DOF + ndim) / 2
@@ -175,7 +179,7 @@ class _Students:
         return cls(forms, levels[:, None].astype(np.float32), power)
 
     def logs(self, products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log of each component's share times its density, and `_DOF` plus the squared distances."""
+        """Return ln(share × density) of each component, and `_DOF` plus the squared distance from it."""
         distances = (self.forms @ products).astype(np.float32)
         logs = np.log(distances)
         logs *= -self.power

@@ -154,7 +154,7 @@ class Density:
         return self.evaluators.codes(self.data).compiled(gradient=gradient) if self.compiled else None
 
     def _kernel_of(self, code: Code | None) -> Kernel | None:
-        return code and Kernel(code, self._packed)
+        return None if code is None else Kernel(code, self._packed)
 
     @cached_property
     def _packed(self) -> np.ndarray:
@@ -179,7 +179,9 @@ class Density:
         """Return the log density and its gradient, which is 0 if the model cannot be differentiated."""
         if self.kernel is not None:
             results = self.kernel(self._whole(points))
-            return _total(results), results[:, TERMS:] if self._is_whole else results[:, TERMS + self.coordinates]
+            return _total(results), results[:, TERMS:] if self._is_whole else results[
+                :, TERMS + self.coordinates
+            ]
         if not self.differentiable:
             return self(points), np.zeros(points.shape)
         values, gradients = self.evaluators.value_and_gradient(self._whole(points), *self._inputs)

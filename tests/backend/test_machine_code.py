@@ -8,10 +8,17 @@ from known_models import assert_right
 from scipy import stats
 
 import bmc_pymc as bmc
+from bmc_pymc.backend.kernel import Codes
 from bmc_pymc.model.subject import Subject
 
 RNG = np.random.default_rng(0)
 POINTS = RNG.normal(size=(5, 3))
+
+
+@pytest.fixture(params=["taped", "compiled"])
+def either_backend(request, monkeypatch):
+    if request.param == "compiled":
+        monkeypatch.setattr(Codes, "taped", lambda *arguments, **options: None)
 
 
 def regression(design, y, *, centre, width, power=2):
@@ -27,7 +34,7 @@ def regression(design, y, *, centre, width, power=2):
 
 
 @pytest.mark.parametrize("rows", [12, 2000])
-def test_models_that_differ_in_their_numbers_share_code_and_keep_their_own_density(rows):
+def test_models_that_differ_in_their_numbers_share_code_and_keep_their_own_density(rows, either_backend):
     densities = []
     for centre, width, power in [(0.3, 1.7, 2), (-4.1, 0.06, 2), (0.3, 1.7, 3), (0.0, 1.7, 2)]:
         design, y = RNG.normal(size=(rows, 3)), RNG.normal(size=rows)
@@ -39,7 +46,7 @@ def test_models_that_differ_in_their_numbers_share_code_and_keep_their_own_densi
     assert densities[0].kernel.code is not densities[2].kernel.code
 
 
-def test_other_indices_are_other_code():
+def test_other_indices_are_other_code(either_backend):
     for groups in [0, 0, 1, 2], [2, 1, 1, 0]:
         with pm.Model() as model:
             pm.Normal("y", pm.Normal("b", shape=3)[groups], observed=np.arange(4.0))
@@ -48,12 +55,13 @@ def test_other_indices_are_other_code():
 
 
 @pytest.mark.parametrize("edge", [1.0, -100.0])
-def test_region_with_an_undefined_gradient_is_still_sampled(edge):
+def test_region_with_an_undefined_gradient_is_still_sampled(edge, either_backend):
     with pm.Model() as model:
         mu = pm.Normal("mu")
-        # This adds nothing, but past the edge it overflows, and its gradient is ∞ / ∞.
-        pm.Normal("y", mu + 1e-12 / pt.cosh(710 * pt.exp(mu - edge)), observed=1.0)
-    assert np.isnan(replace(Subject(model).density, compiled=True).value_and_gradient(np.array([[1.5]]))[1])
+        # This adds nothing, but past the edge its gradient overflows.
+        steep = pt.exp(354 * pt.sigmoid(1e3 * (mu - edge)))
+        pm.Normal("y", mu + 1e-12 * pt.sin(1e154 * pt.sin(steep * pt.tanh(mu)) * steep), observed=1.0)
+    assert not np.isfinite(replace(Subject(model).density, compiled=True).gradient(np.array([[1.5]])))
     result = bmc.compare({"m": model}, random_seed=1, progressbar=False)
     row = result.details.loc["m"]
     assert_right(row.log_z, row.log_z_error, stats.norm.logpdf(1, 0, 2**0.5), largest_error=0.01)
@@ -63,7 +71,7 @@ def test_region_with_an_undefined_gradient_is_still_sampled(edge):
 
 def test_a_call_by_address_that_gives_other_numbers_is_refused(monkeypatch):
     with pm.Model() as model:
-        pm.Normal("y", pt.arctan(pm.Logistic("mu")), observed=1.0)
+        pm.Normal("y", pt.sort(pm.Logistic("mu", shape=2))[0], observed=1.0)
     monkeypatch.setattr("bmc_pymc.backend.machine_code.evaluate_rows", lambda *arguments: None)
     with pytest.raises(bmc.BMCError, match="called by its address"):
         bmc.sample(model, progressbar=False)

@@ -1,6 +1,10 @@
 """Tapes against PyTensor's own evaluation of the same graphs."""
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.graph import graph_replace
@@ -14,6 +18,7 @@ from bmc_pymc.backend.tape.recorder import UntraceableError
 
 X, DATA = pt.tensor("x", shape=(6,)), pt.tensor("data", shape=(12,))
 MATRIX, SQUARE = DATA.reshape((2, 6)), X[:, None] * X + 6 * np.eye(6)
+PLACES = (5.9 * pt.tanh(X)).astype("int64")
 GROUPS = np.array([0, 3, 3, 1, 0, 5, 3, 3, 2, 0, 1, 1])
 
 SMOOTH = {
@@ -35,6 +40,10 @@ SMOOTH = {
     "a mask": (X * X)[np.array([True, False, True, True, False, True])],
     "two indices": SQUARE[[0, 2, 2], [1, 5, 5]] + SQUARE[1:4, ::-2].T[0],
     "increments": pt.inc_subtensor(X[GROUPS], DATA * X[0]) * X[1:3].inc(X[0]) * X[[4, 0]].set(X[:2] ** 2),
+    "indices that vary": (X * X)[PLACES] + SQUARE[PLACES[0], PLACES] + DATA[PLACES[1]] * X[PLACES[2]],
+    "rows that vary": SQUARE[PLACES[:4].reshape((2, 2)), 1:4] * SQUARE[[0, 2, 2], PLACES[:3]]
+    + SQUARE[:3, PLACES[0]],
+    "increments that vary": pt.inc_subtensor(SQUARE[1:, PLACES], X),
     "joins": pt.concatenate([X[2:], DATA[:2], [1.5, X[0] * X[1]], pt.full((3,), X[4]), pt.diag(SQUARE)]),
     "pieces": pt.mul(*pt.split(X, [3, 3], n_splits=2)),
     "a Cholesky factor": pt.linalg.cholesky(SQUARE),
@@ -46,14 +55,16 @@ SMOOTH = {
 }
 ROUGH = {
     "whole numbers": (5 * X).astype("int64") // 2 + (7 * X).astype("int32") % 3 + pt.round(3 * X),
-    "truth values": pt.stack([pt.eq(pt.sign(X), 1), pt.neq(pt.floor(X), 0), X.astype(bool), (X > 0) + (X > 1)]),
+    "truth values": pt.stack(
+        [pt.eq(pt.sign(X), 1), pt.neq(pt.floor(X), 0), X.astype(bool), (X > 0) + (X > 1)]
+    ),
     "counts": pt.stack([(X > 0).sum(), (X > -1).all(), (X > 1).any(), pt.floor(X).all(), pt.floor(X).any()]),
     "undefined values": pt.stack([pt.isnan(pt.log(X)), pt.isinf(1 / pt.floor(X)), pt.log(X) > 0]),
     "zero times an undefined value": np.array([0, 1, 0, 1, 0, 1.0]) * pt.log(X),
     "a matrix that may be indefinite": pt.linalg.cholesky(SQUARE - 6.5 * np.eye(6) * (X[0] > 0)),
 }
 UNTRACEABLE = {
-    "an index that varies": X[X.argmax()],
+    "the place of a maximum": X[X.argmax()],
     "a sort": pt.sort(X),
     "a determinant": pt.linalg.det(SQUARE),
     "bits": (9 * X).astype("int64") & 5,
@@ -116,6 +127,43 @@ def test_a_graph_that_cannot_be_traced_is_still_evaluated(name):
         taped(graph)
     [found] = BatchedFunction([X], [DATA], [graph])(points, data)
     np.testing.assert_allclose(found, expected(graph, points, data))
+
+
+@pytest.mark.parametrize("graph", [X[X > 0].sum(), X[: PLACES[0]].sum(), X[PLACES].set(X)])
+def test_a_varying_mask_slice_or_assignment_is_not_traced(graph):
+    with pytest.raises(UntraceableError):
+        taped(graph)
+
+
+def test_an_index_out_of_bounds_gives_nan_and_not_a_neighbour():
+    points = np.tile(np.array([[0.0], [5], [6], [-6], [-7], [1e30], [np.nan]]), 6)
+    [found] = taped(MATRIX[0, X[0].astype("int64")])([points], [np.arange(12.0)])
+    np.testing.assert_array_equal(found, [0, 5, np.nan, 0, np.nan, np.nan, np.nan])
+
+
+def test_shared_data_are_read_at_each_call():
+    shared, (points, _) = pytensor.shared(np.ones(6)), inputs(7)
+    function = BatchedFunction([X], [], [X[:1] * shared])
+    for values in np.ones(6), np.arange(6.0), np.arange(3.0):
+        shared.set_value(values)
+        np.testing.assert_array_equal(function(points)[0], points[:, :1] * values)
+
+
+def test_a_kernel_that_is_sent_to_another_process_works_there():
+    points, data = inputs(8)
+    kernel = kernel_of(SMOOTH["special functions"].sum(), data)
+    here = kernel(points)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        np.testing.assert_allclose(pool.submit(kernel, points).result(), here, rtol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [511, 513, 40_000])
+def test_long_steps_with_repeated_operands(rows):
+    rng = np.random.default_rng(rows)
+    design, y, (points, data) = rng.normal(size=(rows, 5)), rng.normal(size=rows), inputs(9, 3)
+    total = pt.switch(X[0] > 0, pt.maximum(y - design @ X[1:], X[0]) ** 2 / X[0], X[1] - y).sum()
+    wanted = np.c_[expected(total, points, data), expected(pt.grad(total + X[0], X), points, data)]
+    np.testing.assert_allclose(kernel_of(total, data)(points)[:, [0, *range(3, 9)]], wanted, rtol=1e-9)
 
 
 def test_a_branch_that_is_not_taken_leaves_the_gradient_finite():

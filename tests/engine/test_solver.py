@@ -13,6 +13,7 @@ from bmc_pymc.engine.estimate import Estimate, by_walkers
 from bmc_pymc.engine.gradient_fit import fit_flow_to_gradients
 from bmc_pymc.engine.modes import split_modes
 from bmc_pymc.engine.proposal import Proposal
+from bmc_pymc.engine.proposal_fit import fit_proposal
 from bmc_pymc.engine.weights import Direct
 from bmc_pymc.model.subject import Subject
 
@@ -163,7 +164,7 @@ def test_annealing_gives_the_integral_from_a_poor_proposal():
     problem, rng = Regression(6, 200), np.random.default_rng(0)
     density = Subject(problem.model()).density
     draws = rng.multivariate_normal(problem.mean, problem.covariance, 1000)
-    link = Direct(density, Proposal.fitted(density, problem.mean + 6 * (draws - problem.mean), 100, rng))
+    link = Direct(density, fit_proposal(density, problem.mean + 6 * (draws - problem.mean), 100, rng))
     direct = by_walkers(link, link.forward(2000, rng), draws, rng)
     assert not direct.usable
     annealed = direct.annealed(1, rng).refined(0.04, 0, rng)
@@ -181,7 +182,7 @@ def test_proposal_draws_follow_its_density():
     model, truth = squares(2, 0.3)
     density, rng = Subject(model).density, np.random.default_rng(0)
     points = rng.normal([1, 3**0.5], [0.08, 0.045], (3000, 2)) * rng.choice([-1, 1], (3000, 2))
-    proposal = Proposal.fitted(density, points, 3000, rng)
+    proposal = fit_proposal(density, points, 3000, rng)
     assert len(proposal.regions) == 4
     integral = importance_integral(Direct(density, proposal).forward(100_000, rng).log_ratios)
     assert_right(integral.log_z, integral.error, truth, largest_error=0.005)

@@ -21,7 +21,22 @@ _OWN = {
     scalar.Switch: player.WHERE,
     scalar.Sqrt: player.SQRT,
 }
-_SPECIAL = ("erf", "erfc", "erfcx", "gamma", "gammaln", "psi", "i0", "i1", "i0e", "i1e", "ive", "kve", "gammainc", "gammaincc")
+_SPECIAL = (
+    "erf",
+    "erfc",
+    "erfcx",
+    "gamma",
+    "gammaln",
+    "psi",
+    "i0",
+    "i1",
+    "i0e",
+    "i1e",
+    "ive",
+    "kve",
+    "gammainc",
+    "gammaincc",
+)
 """These of SciPy's functions never raise an exception, which a tape could not pass on."""
 _MAX_POWER = 16
 
@@ -54,7 +69,9 @@ def scalar_steps(
             return equal(x, zero)
         case scalar.Add() | scalar.Mul():
             # Taking the smallest operands first keeps the long steps few.
-            return reduce(partial(call, _OWN[type(op)]), sorted(inputs, key=lambda c: without_repeats(c).size))
+            return reduce(
+                partial(call, _OWN[type(op)]), sorted(inputs, key=lambda c: without_repeats(c).size)
+            )
         case _ if type(op) in _OWN:
             return call(_OWN[type(op)], *inputs)
         case scalar.GT():
@@ -104,13 +121,19 @@ def constant_power(recorder: Recorder, base: np.ndarray, exponent: np.ndarray) -
     for bit in range(int(whole.max(initial=0)).bit_length()):
         result = recorder.elementwise(player.MULTIPLY, result, np.where(whole >> bit & 1, base, ONE))
         base = recorder.elementwise(player.MULTIPLY, base, base)
-    return recorder.elementwise(player.DIVIDE, *(np.where(side, result, ONE) for side in (exponent > 0, exponent < 0)))
+    return recorder.elementwise(
+        player.DIVIDE, *(np.where(side, result, ONE) for side in (exponent > 0, exponent < 0))
+    )
 
 
 def _ufunc_of(op: scalar.ScalarOp) -> np.ufunc:
     name = (getattr(op, "nfunc_spec", None) or ("",))[0]
     module, _, function = name.rpartition(".")
-    found = getattr(special, function) if module == "scipy.special" and function in _SPECIAL else vars(np).get(name)
+    found = (
+        getattr(special, function)
+        if module == "scipy.special" and function in _SPECIAL
+        else vars(np).get(name)
+    )
     if not isinstance(found, np.ufunc):
         raise UntraceableError(str(op))
     return found

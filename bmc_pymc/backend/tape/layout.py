@@ -44,7 +44,9 @@ class Layout:
         numbers = np.concatenate([[0.0, 1.0], data, self._constants])
         fixed, matrices = numbers[-1 - self._fixed.whole[::-1]], numbers[-1 - self._matrices.whole]
         steps = self._steps.copy()
-        steps[list(self._ufuncs), player.LOOP :] = np.reshape([*map(float_loop, self._ufuncs.values())], (-1, 2))
+        steps[list(self._ufuncs), player.LOOP :] = np.reshape(
+            [*map(float_loop, self._ufuncs.values())], (-1, 2)
+        )
         parts = [steps.ravel().view(float), self._lists.whole.view(float), matrices, fixed]
         parts.append(np.repeat(fixed, self.lanes if self.lanes > 1 else 0))
         ends = player.HEADER + np.cumsum([0, *map(len, parts)])
@@ -67,6 +69,8 @@ class Layout:
             detail = sum(repeats << bit for bit, repeats in enumerate(step.detail or ()))
             if step.operation == player.UFUNC:
                 operands = [operands[0], operands[-1], len(operands)]
+            elif step.operation in (player.TAKE, player.PUT):
+                operands.append(len(step.operands[0]))
         return [step.operation, step.size, place, *[*operands, 0, 0][:3], detail, 0, 0]
 
     def _place_of_run(self, cells: np.ndarray) -> int:
@@ -99,7 +103,7 @@ class _Shelf:
 
 
 def _needed(steps: list[Step], outputs: np.ndarray) -> tuple[list[Step], list[list[Step]]]:
-    """Return the steps that lead to the outputs and, for each, the earlier ones that it is the last to read."""
+    """Return the steps that lead to the outputs and, for each, those that it is the last to read."""
     starts = np.array([step.start for step in steps])
 
     def makers(cells: np.ndarray) -> set[int]:
@@ -109,7 +113,9 @@ def _needed(steps: list[Step], outputs: np.ndarray) -> tuple[list[Step], list[li
     for number, step in reversed(list(enumerate(steps))):
         if number in read:
             scattered = step.operation in (player.GATHER, player.SCATTER)
-            new = makers(step.operands[0] if scattered else np.array([run[0] for run in step.operands])) - read
+            new = (
+                makers(step.operands[0] if scattered else np.array([run[0] for run in step.operands])) - read
+            )
             read |= new
             needed.append(step)
             last_reads.append([steps[each] for each in sorted(new)])

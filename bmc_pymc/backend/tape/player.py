@@ -14,11 +14,11 @@ from numba.extending import intrinsic
 from bmc_pymc.backend.jit import compiled, floats_at, inlined, integers_at
 
 LANES = 32
-"""Points that are played together. With more, a cosmological gradient would overflow the processor's cache."""
+"""This many points are played together. More gain nothing, because they overflow the processor's cache."""
 STRETCH = 512
-"""An elementwise step takes this many numbers at a time, so a repeated operand needs no more copies than this."""
+"""An elementwise step takes this many numbers at a time, so a repeated operand needs only as many copies."""
 
-# The columns of a step. The operands are the places of runs of `SIZE` cells, unless its operation says otherwise.
+# The columns of a step. Unless its operation says otherwise, each operand is a run of `SIZE` cells.
 OPERATION, SIZE, RESULT, FIRST, SECOND, THIRD, DETAIL, LOOP, LOOP_DATA, STEP_COLUMNS = range(10)
 
 # These operations are elementwise. Bit n of `DETAIL` says that operand n is one cell, repeated.
@@ -34,7 +34,10 @@ GATHER = 13
 """Copies of the cells whose places are listed from entry `FIRST` of the lists."""
 SCATTER = 14
 """Sums. The lists hold `SECOND` pairs from entry `FIRST`: a cell's place, and the sum that it goes to."""
-MATMUL = 15
+TAKE, PUT = 15, 16
+"""The same two for positions that vary, which are the run at `SECOND`. The run at `FIRST` has `THIRD` cells.
+A position of NaN takes NaN, and puts nothing."""
+MATMUL = 17
 """The matrix at entry `FIRST` of the matrices, with `DETAIL` rows and `THIRD` columns, times the rows
 at `SECOND`. The matrix is stored along its longer side, which is quickest, and serves its transpose too.
 """
@@ -113,6 +116,22 @@ def _rearrange(step: Any, lists: Any, memory: int, fixed_end: int, lanes: int) -
 
 
 @inlined
+def _take_or_put(step: Any, memory: int, fixed_end: int, lanes: int) -> None:
+    out, size = floats_at(memory + 8 * lanes * step[RESULT]), step[SIZE]
+    values = floats_at(_address(step[FIRST], memory, fixed_end, lanes))
+    positions = floats_at(_address(step[SECOND], memory, fixed_end, lanes))
+    for i in range(size * lanes):
+        out[i] = np.nan if step[OPERATION] == TAKE else 0.0
+    for i in range(size if step[OPERATION] == TAKE else step[THIRD]):
+        for lane in range(lanes):
+            position = positions[i * lanes + lane]
+            if step[OPERATION] == TAKE and 0 <= position < step[THIRD]:
+                out[i * lanes + lane] = values[np.int64(position) * lanes + lane]
+            elif step[OPERATION] == PUT and 0 <= position < size:
+                out[np.int64(position) * lanes + lane] += values[i * lanes + lane]
+
+
+@inlined
 def _elementwise(step: Any, memory: int, fixed_end: int, lanes: int, call: int) -> None:
     arguments, count, out = integers_at(call), step[SIZE] * lanes, memory + 8 * lanes * step[RESULT]
     a, b = _address(step[FIRST], memory, fixed_end, lanes), _address(step[SECOND], memory, fixed_end, lanes)
@@ -155,6 +174,8 @@ def _play_steps(tape: int, memory: int, lanes: int, call: int) -> None:
             _elementwise(step, memory, fixed_end, lanes, call)
         elif step[OPERATION] == MATMUL:
             _matmul(step, tape + 8 * header[MATRICES], memory, fixed_end, lanes, call)
+        elif step[OPERATION] >= TAKE:
+            _take_or_put(step, memory, fixed_end, lanes)
         elif lanes == 1:
             # With a constant number of lanes, the compiler unrolls the loops over them.
             _rearrange(step, lists, memory, fixed_end, np.int64(1))
@@ -164,7 +185,7 @@ def _play_steps(tape: int, memory: int, lanes: int, call: int) -> None:
 
 @compiled
 def play(points: np.ndarray, tape: np.ndarray) -> np.ndarray:
-    """Return the outputs of each point in turn. The points lie end to end too, so that one has no lanes to fill."""
+    """Return the outputs of each point in turn. The points lie end to end too, as a kernel's do."""
     start = np.int64(tape.ctypes.data)
     header = integers_at(start)
     inputs, outputs = header[INPUTS], header[OUTPUTS]

@@ -15,7 +15,7 @@ from bmc_pymc.backend.tape import player
 from bmc_pymc.backend.tape.ufunc_loops import float_loop
 
 ZERO, ONE = -1, -2
-"""Cell −1 − n is the fixed number n. The first two are 0 and 1, then come the data, and then other constants."""
+"""Cell −1 − n holds fixed number n. The first two are 0 and 1, then come the data and the constants."""
 _MAX_CELLS = 4_000_000
 _MAX_STEPS = 5000
 """Past either of these, a compiled graph repays its compilation."""
@@ -31,6 +31,20 @@ class UntraceableError(Exception):
 
 
 @dataclass(frozen=True)
+class Traced:
+    """Marks an array of cell numbers, where it has to be told from an array of values."""
+
+    cells: np.ndarray
+
+
+def known(values: list[Any]) -> list[Any]:
+    """Return values that a tape cannot leave open, such as the lengths of axes."""
+    if any(isinstance(value, Traced) for value in values):
+        raise UntraceableError("a shape or a check that varies")
+    return values
+
+
+@dataclass(frozen=True)
 class Step:
     operation: int
     start: int
@@ -38,7 +52,7 @@ class Step:
     size: int
     operands: tuple[np.ndarray, ...]
     detail: Any
-    """Which operands are repeated, the cells of the matrix, or the sum that each term of a scatter goes to."""
+    """Which operands are repeated, or the cells of the matrix, or the sum that each term goes to."""
     ufunc: np.ufunc | None
 
 
@@ -112,13 +126,22 @@ class Recorder:
         sums[targets] = terms
         return sums
 
+    def taken(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """Return the entries of a flat array at positions that vary."""
+        runs = self._run_of(values), self._run_of(positions.ravel())
+        return self._step(player.TAKE, positions.size, runs).reshape(positions.shape)
+
+    def put(self, terms: np.ndarray, positions: np.ndarray, size: int) -> np.ndarray:
+        """Return what `scattered` does, for positions that vary."""
+        return self._step(player.PUT, size, (self._run_of(terms), self._run_of(positions)))
+
     def copy_of(self, cells: np.ndarray) -> np.ndarray:
         if not len(cells):
             raise UntraceableError("no outputs")
         return self._step(player.GATHER, len(cells), (cells,))
 
     def _run_of(self, cells: np.ndarray) -> np.ndarray:
-        """Return the same values in cells that follow one another. Fixed ones can be laid out in any order."""
+        """Return the same values in consecutive cells. Fixed ones can be laid out in any order."""
         in_order = cells[0] >= 0 and (cells[1:] - cells[:-1] == 1).all()
         return cells if in_order or cells.max() < 0 else self.copy_of(cells)
 
@@ -153,7 +176,13 @@ class Recorder:
     ) -> np.ndarray:
         """Return the cells of a step's result. One that has been taken already is not taken again."""
         label = detail.tobytes() if isinstance(detail, np.ndarray) else detail
-        key = operation, size, label, ufunc, *(_outline(run) if operation <= player.UFUNC else run.tobytes() for run in operands)
+        key = (
+            operation,
+            size,
+            label,
+            ufunc,
+            *(_outline(run) if operation <= player.UFUNC else run.tobytes() for run in operands),
+        )
         if key not in self._known:
             if self.cell_count + size > _MAX_CELLS or len(self.steps) > _MAX_STEPS:
                 raise UntraceableError("its size")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,10 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 from bmc_pymc.backend.direct import performed, walked
-from bmc_pymc.backend.tape import player
 from bmc_pymc.backend.tape.elementwise import constant_power, scalar_steps
+from bmc_pymc.backend.tape.indexing import picked, updated
 from bmc_pymc.backend.tape.linear_algebra import cholesky, solve_lower
-from bmc_pymc.backend.tape.recorder import ONE, ZERO, Recorder, UntraceableError
+from bmc_pymc.backend.tape.recorder import ONE, Recorder, Traced, UntraceableError, known
 
 type Shapes = dict[Variable, tuple[int, ...]]
 
@@ -36,13 +35,6 @@ _PICKING = subtensor.Subtensor | subtensor.AdvancedSubtensor
 _UPDATING = subtensor.IncSubtensor | subtensor.AdvancedIncSubtensor
 
 
-@dataclass(frozen=True)
-class _Traced:
-    """An array whose values are not known yet, unlike a plain one."""
-
-    cells: np.ndarray
-
-
 class Tracer:
     def __init__(self, varying: Shapes, fixed: Shapes) -> None:
         """The ``varying`` inputs make up the point, end to end, and the ``fixed`` ones the data."""
@@ -50,56 +42,60 @@ class Tracer:
         self._values: dict[Variable, Any] = {}
         for shapes, cells in (varying, self.recorder.point), (fixed, self.recorder.data):
             parts = np.split(cells, np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=int))
-            self._values |= {v: _Traced(part.reshape(shapes[v])) for v, part in zip(shapes, parts, strict=False)}
+            self._values |= {
+                v: Traced(part.reshape(shapes[v])) for v, part in zip(shapes, parts, strict=False)
+            }
 
     def cells_of(self, outputs: Sequence[Variable]) -> list[np.ndarray]:
         with np.errstate(all="ignore"):
             return [self._cells(value) for value in walked(outputs, self._values, self._apply)]
 
     def _cells(self, value: Any) -> np.ndarray:
-        return value.cells if isinstance(value, _Traced) else self.recorder.constant(value)
+        return value.cells if isinstance(value, Traced) else self.recorder.constant(value)
 
     def _apply(self, node: Apply, inputs: list[Any]) -> list[Any]:
-        if not any(isinstance(value, _Traced) for value in inputs):
+        if not any(isinstance(value, Traced) for value in inputs):
             return performed(node, inputs)
         if any("complex" in getattr(variable, "dtype", "") for variable in (*node.inputs, *node.outputs)):
             raise UntraceableError("complex numbers")
+        if isinstance(node.op, _PICKING | _UPDATING) and _has_varying_mask(node, inputs):
+            raise UntraceableError("a mask beside an index that varies")
         if isinstance(node.op, Shape | Shape_i):
             return performed(node, [inputs[0].cells])
         if isinstance(node.op, _REARRANGING):
-            results = performed(node, [self._cells(inputs[0]), *_known(inputs[1:])])
+            results = performed(node, [self._cells(inputs[0]), *known(inputs[1:])])
         elif isinstance(node.op, Blockwise):
             results = self._batched(node, inputs)
         elif isinstance(node.op, Elemwise | scalar.ScalarOp):
             results = [self._elementwise(node, inputs)]
         else:
             results = [self._result(node.op, inputs, node)]
-        return [_Traced(np.asarray(cells)) for cells in results]
+        return [Traced(np.asarray(cells)) for cells in results]
 
     def _elementwise(self, node: Apply, inputs: list[Any]) -> np.ndarray:
         op = getattr(node.op, "scalar_op", node.op)
         cells = [self._cells(value) for value in inputs]
         if isinstance(node.op, Elemwise):
-            # PyTensor refuses to broadcast an axis that may be longer than 1, since its gradient would be wrong.
+            # PyTensor refuses a broadcast that the types do not declare, as its gradient would be wrong.
             node.op._check_runtime_broadcast(node, cells)
-        if isinstance(op, scalar.Pow) and not isinstance(inputs[1], _Traced):
+        if isinstance(op, scalar.Pow) and not isinstance(inputs[1], Traced):
             return constant_power(self.recorder, cells[0], np.asarray(inputs[1], dtype=float))
         return scalar_steps(self.recorder, op, cells, [v.dtype for v in node.inputs], node.outputs[0].dtype)
 
     def _result(self, op: Op, inputs: list[Any], node: Apply) -> np.ndarray:
         recorder, x = self.recorder, self._cells(inputs[0])
         match op:
-            case CheckAndRaise() if not all(_known(inputs[1:])):
+            case CheckAndRaise() if not all(known(inputs[1:])):
                 raise UntraceableError("a check that fails")
             case _ if isinstance(op, _UNCHANGED):
-                _known(inputs[1:])
+                known(inputs[1:])
                 return x
             case _ if isinstance(op, _PICKING):
-                return x[subtensor.unflatten_index_variables(_known(inputs[1:]), op.idx_list)]
+                return picked(recorder, op, x, inputs[1:])
             case _ if isinstance(op, _UPDATING):
-                return self._updated(op, x, self._cells(inputs[1]), _known(inputs[2:]))
+                return updated(recorder, op, x, self._cells(inputs[1]), inputs[2:])
             case basic.Alloc():
-                return np.broadcast_to(x, tuple(map(int, _known(inputs[1:]))))
+                return np.broadcast_to(x, tuple(map(int, known(inputs[1:]))))
             case basic.MakeVector():
                 return np.array([self._cells(value) for value in inputs])
             case basic.Join():
@@ -118,17 +114,6 @@ class Tracer:
             case SolveTriangular():
                 return self._solved(op, x, self._cells(inputs[1]))
         raise UntraceableError(str(op))
-
-    def _updated(self, op: Op, x: np.ndarray, y: np.ndarray, indices: list[Any]) -> np.ndarray:
-        places = np.arange(x.size).reshape(x.shape)[subtensor.unflatten_index_variables(indices, op.idx_list)]
-        terms, places = np.broadcast_to(y, places.shape).ravel(), places.ravel()
-        if op.set_instead_of_inc or getattr(op, "ignore_duplicates", False):
-            changed = x.flatten() if op.set_instead_of_inc else np.full(x.size, ZERO)
-            changed[places] = terms
-        else:
-            changed = self.recorder.scattered(terms, places, x.size)
-        changed = changed.reshape(x.shape)
-        return changed if op.set_instead_of_inc else self.recorder.elementwise(player.ADD, x, changed)
 
     def _reduced(self, op: CAReduce, x: np.ndarray, node: Apply) -> np.ndarray:
         axes = list(range(x.ndim) if op.axis is None else op.axis)
@@ -151,7 +136,7 @@ class Tracer:
     def _batched(self, node: Apply, inputs: list[Any]) -> list[np.ndarray]:
         """Trace a Blockwise node's core for each place in its batch."""
         op, depth = node.op.core_op, node.op.batch_ndim(node)
-        arrays = [value.cells if isinstance(value, _Traced) else np.asarray(value) for value in inputs]
+        arrays = [value.cells if isinstance(value, Traced) else np.asarray(value) for value in inputs]
         if isinstance(op, Dot):
             return [self.recorder.product(*map(self._cells, inputs))]
         if isinstance(op, SolveTriangular) and op.b_ndim == 1 and set(arrays[0].shape[:depth]) == {1}:
@@ -166,8 +151,8 @@ class Tracer:
         core, results = op.make_node(*leaves), []
         for place in np.ndindex(batch):
             parts = (np.broadcast_to(array, batch + array.shape[depth:])[*place, ...] for array in arrays)
-            known = [_Traced(p) if isinstance(v, _Traced) else p for v, p in zip(inputs, parts, strict=True)]
-            found = walked(core.outputs, dict(zip(leaves, known, strict=True)), self._apply)
+            given = [Traced(p) if isinstance(v, Traced) else p for v, p in zip(inputs, parts, strict=True)]
+            found = walked(core.outputs, dict(zip(leaves, given, strict=True)), self._apply)
             results.append(list(map(self._cells, found)))
         return [np.reshape(each, batch + each[0].shape) for each in zip(*results, strict=True)]
 
@@ -176,10 +161,12 @@ class Tracer:
             matrix = np.where(np.eye(len(matrix)), ONE, matrix)
         # An upper triangle is a lower one with the order of its rows and columns reversed.
         order = slice(None, None, 1 if op.lower else -1)
-        return solve_lower(self.recorder, matrix[order, order], b.reshape(len(b), -1)[order])[order].reshape(b.shape)
+        return solve_lower(self.recorder, matrix[order, order], b.reshape(len(b), -1)[order])[order].reshape(
+            b.shape
+        )
 
 
-def _known(values: list[Any]) -> list[Any]:
-    if any(isinstance(value, _Traced) for value in values):
-        raise UntraceableError("an index, a shape or a check that varies")
-    return values
+def _has_varying_mask(node: Apply, inputs: list[Any]) -> bool:
+    first = 2 if isinstance(node.op, _UPDATING) else 1
+    varies = any(isinstance(value, Traced) for value in inputs[first:])
+    return varies and any(variable.dtype == "bool" for variable in node.inputs[first:])

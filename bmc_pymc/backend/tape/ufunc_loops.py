@@ -20,7 +20,7 @@ class _UFunc(ctypes.Structure):
 
 @cache
 def float_loop(ufunc: np.ufunc) -> tuple[int, int] | None:
-    """Return the addresses of the loop on float64 and of its last argument, or None if there is no such loop."""
+    """Return the addresses of the loop on float64 and of its last argument, or None if there is none."""
     fields, signature = _UFunc.from_address(id(ufunc)), "d" * ufunc.nin + "->d"
     if signature not in ufunc.types or (fields.nargs, fields.ntypes) != (ufunc.nargs, ufunc.ntypes):
         return None
