@@ -28,6 +28,9 @@ class BareGraph:
     outputs: list[Variable] = field(compare=False)
     structure: tuple
 
+    def gradient(self) -> Variable:
+        return pt.grad(pt.add(*self.outputs), self.point, disconnected_inputs="ignore")
+
 
 class Hoisted:
     """All that does not depend on the point is worked out beforehand, and read from one vector."""

@@ -7,11 +7,12 @@ from typing import Protocol
 
 import numpy as np
 
+from bmc_pymc.backend.batching import evaluating
 from bmc_pymc.backend.hoisting import BareGraph
 from bmc_pymc.backend.interleaving import run_in_threads
 from bmc_pymc.backend.jit import SECONDS_PER_PIECE
 from bmc_pymc.backend.machine_code import CompiledCode
-from bmc_pymc.backend.tape.code import TapedDensity
+from bmc_pymc.backend.tape.code import taped_code
 
 _SECONDS_WORTH_A_THREAD = 1e-3
 
@@ -41,12 +42,16 @@ class Codes:
     """The code for one graph. It holds no data, so models that differ only in their numbers share it."""
 
     def __init__(self, graph: BareGraph) -> None:
-        self._graph, self._taped = graph, TapedDensity(graph)
+        self._graph = graph
+        self._taped: dict[bool, Code | None] = {}
         self._compiled: dict[bool, Code] = {}
 
+    @evaluating()
     def taped(self, *, gradient: bool) -> Code | None:
         """Return the code that takes no compilation, if the graph allows it."""
-        return self._taped.with_gradient if gradient else self._taped.terms
+        if gradient not in self._taped:
+            self._taped[gradient] = taped_code(self._graph, gradient=gradient)
+        return self._taped[gradient]
 
     def compiled(self, *, gradient: bool) -> Code:
         if gradient not in self._compiled:

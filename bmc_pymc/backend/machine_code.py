@@ -29,8 +29,7 @@ class CompiledCode:
         self.cost = 1e-7 + (1 + gradient) * nominal_seconds(graph.outputs)
         output = pt.stack(graph.outputs)
         if gradient:
-            slopes = pt.grad(pt.add(*graph.outputs), graph.point, disconnected_inputs="ignore")
-            output = pt.concatenate([output, slopes])
+            output = pt.concatenate([output, graph.gradient()])
         mode = get_mode("NUMBA").excluding(*_NEEDLESS)
         # With fast math, fresh and cached code round differently, and then a seed would not fix the draws.
         with warnings.catch_warnings(action="ignore"), pytensor.config.change_flags(numba__fastmath=False):

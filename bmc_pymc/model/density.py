@@ -28,7 +28,7 @@ class Evaluators:
     """The callable forms of one program, each made when it is first needed."""
 
     def __init__(self, program: Program, *, in_bulk: bool = False) -> None:
-        """With ``in_bulk``, the program serves many fits, which repays separate code for values alone."""
+        """With ``in_bulk``, the program serves many fits, which repays compiling the values by themselves."""
         self.program, self.in_bulk = program, in_bulk
         self._hoisted: Hoisted | None = None
         self._codes: Codes | None = None

@@ -60,6 +60,7 @@ ROUGH = {
     ),
     "counts": pt.stack([(X > 0).sum(), (X > -1).all(), (X > 1).any(), pt.floor(X).all(), pt.floor(X).any()]),
     "undefined values": pt.stack([pt.isnan(pt.log(X)), pt.isinf(1 / pt.floor(X)), pt.log(X) > 0]),
+    "a running sum that meets an undefined value": pt.cumsum(pt.log(pt.concatenate([X + 1, DATA[:5] ** 2]))),
     "zero times an undefined value": np.array([0, 1, 0, 1, 0, 1.0]) * pt.log(X),
     "a matrix that may be indefinite": pt.linalg.cholesky(SQUARE - 6.5 * np.eye(6) * (X[0] > 0)),
 }

@@ -1,9 +1,8 @@
 """A density's terms and gradient as tapes."""
 
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
-import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
 
 from bmc_pymc.backend.hoisting import BareGraph
@@ -29,33 +28,17 @@ class TapedCode:
         results[:] = play(points.ravel(), vector).reshape(results.shape)
 
 
-class TapedDensity:
-    """Each tape is made when it is first needed, and is None if the graph cannot be traced."""
-
-    def __init__(self, graph: BareGraph) -> None:
-        self._graph = graph
-        self._tracer = Tracer({graph.point: graph.point.type.shape}, {graph.data: graph.data.type.shape})
-
-    @cached_property
-    def terms(self) -> TapedCode | None:
-        return self._code(self._graph.outputs)
-
-    @cached_property
-    def with_gradient(self) -> TapedCode | None:
-        if self.terms is None:
-            return None
-        try:
-            slopes = pt.grad(pt.add(*self._graph.outputs), self._graph.point, disconnected_inputs="ignore")
-        except (NullTypeGradError, NotImplementedError):
-            return None
-        self._tracer.recorder.is_gradient = True
-        return self._code([*self._graph.outputs, slopes])
-
-    def _code(self, outputs: list[pt.TensorVariable]) -> TapedCode | None:
-        try:
-            return TapedCode(Layout(self._tracer.recorder, self._tracer.cells_of(outputs)))
-        except UntraceableError:
-            return None
+def taped_code(graph: BareGraph, *, gradient: bool) -> TapedCode | None:
+    """Return None if the graph, or a gradient that is asked for, cannot be traced."""
+    try:
+        tracer = Tracer({graph.point: graph.point.type.shape}, {graph.data: graph.data.type.shape})
+        cells = tracer.cells_of(graph.outputs)
+        if gradient:
+            tracer.recorder.is_gradient = True
+            cells += tracer.cells_of([graph.gradient()])
+        return TapedCode(Layout(tracer.recorder, cells))
+    except (UntraceableError, NullTypeGradError, NotImplementedError):
+        return None
 
 
 @cache

@@ -10,7 +10,7 @@ from scipy import special
 from bmc_pymc.backend.tape import player
 from bmc_pymc.backend.tape.recorder import ONE, ZERO, Recorder, UntraceableError, without_repeats
 
-_OWN = {
+_PLAYED = {
     scalar.Add: player.ADD,
     scalar.Sub: player.SUBTRACT,
     scalar.Mul: player.MULTIPLY,
@@ -21,22 +21,11 @@ _OWN = {
     scalar.Switch: player.WHERE,
     scalar.Sqrt: player.SQRT,
 }
-_SPECIAL = (
-    "erf",
-    "erfc",
-    "erfcx",
-    "gamma",
-    "gammaln",
-    "psi",
-    "i0",
-    "i1",
-    "i0e",
-    "i1e",
-    "ive",
-    "kve",
-    "gammainc",
-    "gammaincc",
-)
+_SPECIAL = {
+    f"scipy.special.{name}": getattr(special, name)
+    for family in ("erf erfc erfcx", "gamma gammaln psi gammainc gammaincc", "i0 i1 i0e i1e ive kve")
+    for name in family.split()
+}
 """These of SciPy's functions never raise an exception, which a tape could not pass on."""
 _MAX_POWER = 16
 
@@ -46,10 +35,10 @@ def scalar_steps(
 ) -> np.ndarray:
     """Return the cells of an operation's result, which has this ``dtype``. ``dtypes`` are the inputs'."""
     zero, one, x = np.array(ZERO), np.array(ONE), inputs[0]
-    add, subtract, multiply, divide, less, less_equal, equal, where, _ = (
-        partial(recorder.elementwise, operation) for operation in _OWN.values()
-    )
     call, number = recorder.elementwise, recorder.constant
+    add, subtract = partial(call, player.ADD), partial(call, player.SUBTRACT)
+    multiply, divide = partial(call, player.MULTIPLY), partial(call, player.DIVIDE)
+    less, equal, where = partial(call, player.LESS), partial(call, player.EQUAL), partial(call, player.WHERE)
     negative = partial(multiply, number(-1))
     are_truths = set(dtypes) == {"bool"}
     match op:
@@ -70,14 +59,14 @@ def scalar_steps(
         case scalar.Add() | scalar.Mul():
             # Taking the smallest operands first keeps the long steps few.
             return reduce(
-                partial(call, _OWN[type(op)]), sorted(inputs, key=lambda c: without_repeats(c).size)
+                partial(call, _PLAYED[type(op)]), sorted(inputs, key=lambda c: without_repeats(c).size)
             )
-        case _ if type(op) in _OWN:
-            return call(_OWN[type(op)], *inputs)
+        case _ if type(op) in _PLAYED:
+            return call(_PLAYED[type(op)], *inputs)
         case scalar.GT():
             return less(*inputs[::-1])
         case scalar.GE():
-            return less_equal(*inputs[::-1])
+            return call(player.LESS_EQUAL, *inputs[::-1])
         case scalar.NEQ():
             return equal(equal(*inputs), zero)
         case scalar.IsNan():
@@ -128,12 +117,7 @@ def constant_power(recorder: Recorder, base: np.ndarray, exponent: np.ndarray) -
 
 def _ufunc_of(op: scalar.ScalarOp) -> np.ufunc:
     name = (getattr(op, "nfunc_spec", None) or ("",))[0]
-    module, _, function = name.rpartition(".")
-    found = (
-        getattr(special, function)
-        if module == "scipy.special" and function in _SPECIAL
-        else vars(np).get(name)
-    )
+    found = _SPECIAL.get(name) or vars(np).get(name)
     if not isinstance(found, np.ufunc):
         raise UntraceableError(str(op))
     return found

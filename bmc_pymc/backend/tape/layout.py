@@ -18,71 +18,62 @@ class Layout:
 
     def __init__(self, recorder: Recorder, results: list[np.ndarray]) -> None:
         outputs = recorder.copy_of(np.concatenate([cells.ravel() for cells in results]))
+        self.inputs, self.outputs = len(recorder.point), len(outputs)
         self._constants = np.concatenate([np.empty(0), *recorder.constants])
-        self._places = np.arange(recorder.cell_count)
         self._fixed, self._matrices, self._lists = _Shelf(), _Shelf(), _Shelf()
         steps, last_reads = _needed(recorder.steps, outputs)
-        cells, spare, rows = len(recorder.point), defaultdict[int, list[int]](list), []
-        for step, finished in zip(steps, last_reads, strict=True):
-            place = spare[step.size].pop() if spare[step.size] else cells
-            cells = max(cells, place + step.size)
-            self._places[step.start : step.start + step.size] = np.arange(place, place + step.size)
-            rows.append(self._row(step, place))
-            for earlier in finished:
-                spare[earlier.size].append(self._places[earlier.start])
-        self.inputs, self.outputs = len(recorder.point), len(outputs)
+        places, cells = _allotted(recorder, steps, last_reads)
+        self._steps = np.array([self._row(step, places) for step in steps], dtype=np.int64)
+        self._ufuncs = {number: step.ufunc for number, step in enumerate(steps) if step.ufunc}
+
         self.lanes = player.LANES if 8 * player.LANES * (cells + self._fixed.size) < _WIDE_BYTES else 1
         numbers = sum(step.size for step in steps) + self._matrices.size / 4
         self.seconds = _SECONDS_PER_NUMBER * numbers + _SECONDS_PER_STEP * len(steps) / self.lanes
         """The nominal time for one point."""
-        self._header = [self.inputs, self.outputs, self._places[outputs[0]], cells, self.lanes > 1]
-        self._steps = np.array(rows, dtype=np.int64)
-        self._ufuncs = {number: step.ufunc for number, step in enumerate(steps) if step.ufunc}
+        self._header = [self.inputs, self.outputs, places[outputs[0]], cells, self.lanes > 1]
 
     def tape(self, data: np.ndarray) -> np.ndarray:
         """Return the tape for these data. It holds the addresses of loops, so no other process can use it."""
         numbers = np.concatenate([[0.0, 1.0], data, self._constants])
         fixed, matrices = numbers[-1 - self._fixed.whole[::-1]], numbers[-1 - self._matrices.whole]
-        steps = self._steps.copy()
-        steps[list(self._ufuncs), player.LOOP :] = np.reshape(
-            [*map(float_loop, self._ufuncs.values())], (-1, 2)
-        )
+        steps, loops = self._steps.copy(), np.array([float_loop(ufunc) for ufunc in self._ufuncs.values()])
+        steps[list(self._ufuncs), player.LOOP :] = loops.reshape(-1, 2)
         parts = [steps.ravel().view(float), self._lists.whole.view(float), matrices, fixed]
         parts.append(np.repeat(fixed, self.lanes if self.lanes > 1 else 0))
         ends = player.HEADER + np.cumsum([0, *map(len, parts)])
         header = np.array([*self._header, *ends[:3], *ends[-2:]], dtype=np.int64)
         return _aligned([header.view(float), *parts])
 
-    def _row(self, step: Step, place: int) -> list[int]:
+    def _row(self, step: Step, places: np.ndarray) -> list[int]:
         detail = 0
         if step.operation == player.GATHER:
-            operands = [self._lists.add(self._places_of(step.operands[0]))]
+            operands = [self._lists.add(self._places_of(step.operands[0], places))]
         elif step.operation == player.SCATTER:
-            pairs = np.column_stack([self._places_of(step.operands[0]), step.detail])
+            pairs = np.column_stack([self._places_of(step.operands[0], places), step.detail])
             operands = [self._lists.add(pairs.ravel()), len(pairs)]
         elif step.operation == player.MATMUL:
             detail, columns = step.detail.shape
             start = self._matrices.add(step.detail.ravel("F" if detail > columns else "C"))
-            operands = [start, self._place_of_run(step.operands[0]), columns]
+            operands = [start, self._place_of_run(step.operands[0], places), columns]
         else:
-            operands = [self._place_of_run(run) for run in step.operands]
+            operands = [self._place_of_run(run, places) for run in step.operands]
             detail = sum(repeats << bit for bit, repeats in enumerate(step.detail or ()))
             if step.operation == player.UFUNC:
                 operands = [operands[0], operands[-1], len(operands)]
             elif step.operation in (player.TAKE, player.PUT):
                 operands.append(len(step.operands[0]))
-        return [step.operation, step.size, place, *[*operands, 0, 0][:3], detail, 0, 0]
+        return [step.operation, step.size, places[step.start], *[*operands, 0, 0][:3], detail, 0, 0]
 
-    def _place_of_run(self, cells: np.ndarray) -> int:
+    def _place_of_run(self, cells: np.ndarray, places: np.ndarray) -> int:
         """Fixed runs are shelved backwards, since their places count back from the end."""
-        return self._places[cells[0]] if cells[0] >= 0 else -self._fixed.add(cells[::-1]) - len(cells)
+        return places[cells[0]] if cells[0] >= 0 else -self._fixed.add(cells[::-1]) - len(cells)
 
-    def _places_of(self, cells: np.ndarray) -> np.ndarray:
-        places, fixed = self._places[cells.clip(0)], cells < 0
+    def _places_of(self, cells: np.ndarray, places: np.ndarray) -> np.ndarray:
+        found, fixed = places[cells.clip(0)], cells < 0
         if fixed.any():
             distinct, which = np.unique(cells[fixed], return_inverse=True)
-            places[fixed] = self._place_of_run(distinct) + which
-        return places
+            found[fixed] = self._place_of_run(distinct, places) + which
+        return found
 
 
 class _Shelf:
@@ -120,6 +111,22 @@ def _needed(steps: list[Step], outputs: np.ndarray) -> tuple[list[Step], list[li
             needed.append(step)
             last_reads.append([steps[each] for each in sorted(new)])
     return needed[::-1], last_reads[::-1]
+
+
+def _allotted(recorder: Recorder, steps: list[Step], last_reads: list[list[Step]]) -> tuple[np.ndarray, int]:
+    """Return each cell's place in the working memory, and the size of that memory."""
+    places, size, spare = (
+        np.arange(recorder.cell_count),
+        len(recorder.point),
+        defaultdict[int, list[int]](list),
+    )
+    for step, finished in zip(steps, last_reads, strict=True):
+        place = spare[step.size].pop() if spare[step.size] else size
+        size = max(size, place + step.size)
+        places[step.start : step.start + step.size] = np.arange(place, place + step.size)
+        for earlier in finished:
+            spare[earlier.size].append(places[earlier.start])
+    return places, size
 
 
 def _aligned(parts: list[np.ndarray]) -> np.ndarray:

@@ -62,6 +62,7 @@ class Recorder:
     def __init__(self, inputs: int, data_size: int) -> None:
         if not inputs:
             raise UntraceableError("nothing varies")
+        _require_room(data_size)
         self.point, self.data = np.arange(inputs), ONE - 1 - np.arange(data_size)
         self.steps: list[Step] = []
         self.constants: list[np.ndarray] = []
@@ -72,6 +73,7 @@ class Recorder:
         self._known: dict[object, np.ndarray] = {}
 
     def constant(self, values: Any) -> np.ndarray:
+        _require_room(self._fixed_count + np.size(values))
         values = np.asarray(values, dtype=float)
         if (key := values.tobytes()) not in self._known:
             cells = -1 - self._fixed_count - np.arange(values.size)
@@ -85,6 +87,7 @@ class Recorder:
         shape = np.broadcast(*operands).shape
         compact = [without_repeats(operand) for operand in operands]
         core = np.broadcast(*compact).shape
+        _require_room(math.prod(core))
         flat = [(each if each.shape == core else np.broadcast_to(each, core)).ravel() for each in compact]
         if self.is_gradient:
             operation = _KEEPING_ZEROS.get(operation, operation)
@@ -97,6 +100,8 @@ class Recorder:
 
     def product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Return the matrix product over the last two axes."""
+        if left.shape[-1] != right.shape[-2]:
+            raise ValueError(f"Matrices of shapes {left.shape} and {right.shape} cannot be multiplied")
         if left.ndim == right.ndim == 2 and left.size and right.size:
             if left.max() < 0:
                 return self._matmul(left, right)
@@ -117,6 +122,15 @@ class Recorder:
             return self._matmul(np.full((1, len(rows)), ONE), rows).reshape(terms.shape[1:])
         nothing = np.full(rows.shape[1], ZERO)
         return reduce(lambda a, b: self.elementwise(player.ADD, a, b), rows, nothing).reshape(terms.shape[1:])
+
+    def running_total(self, terms: np.ndarray) -> np.ndarray:
+        """Return the cumulative sums over the first axis, from those of neighbouring pairs."""
+        if len(terms) < 2:
+            return terms
+        sums = np.array(terms)
+        sums[1::2] = self.running_total(self.elementwise(player.ADD, terms[:-1:2], terms[1::2]))
+        sums[2::2] = self.elementwise(player.ADD, sums[1:-1:2], terms[2::2])
+        return sums
 
     def scattered(self, terms: np.ndarray, targets: np.ndarray, size: int) -> np.ndarray:
         """Return ``size`` sums, each of the terms that have it as their target."""
@@ -184,14 +198,20 @@ class Recorder:
             *(_outline(run) if operation <= player.UFUNC else run.tobytes() for run in operands),
         )
         if key not in self._known:
-            if self.cell_count + size > _MAX_CELLS or len(self.steps) > _MAX_STEPS:
-                raise UntraceableError("its size")
+            _require_room(self.cell_count + size)
+            if len(self.steps) > _MAX_STEPS:
+                raise UntraceableError("too many steps")
             if ufunc is not None and (ufunc.nin > 2 or float_loop(ufunc) is None):
                 raise UntraceableError(ufunc.__name__)
             self.steps.append(Step(operation, self.cell_count, size, operands, detail, ufunc))
             self._known[key] = np.arange(self.cell_count, self.cell_count + size)
             self.cell_count += size + 1
         return self._known[key]
+
+
+def _require_room(cells: int) -> None:
+    if cells > _MAX_CELLS:
+        raise UntraceableError("too many numbers")
 
 
 def _outline(run: np.ndarray) -> int | bytes:

@@ -21,16 +21,14 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from bmc_pymc.backend.direct import performed, walked
 from bmc_pymc.backend.tape.elementwise import constant_power, scalar_steps
 from bmc_pymc.backend.tape.indexing import picked, updated
-from bmc_pymc.backend.tape.linear_algebra import cholesky, solve_lower
-from bmc_pymc.backend.tape.recorder import ONE, Recorder, Traced, UntraceableError, known
+from bmc_pymc.backend.tape.linear_algebra import cholesky, solve_triangular
+from bmc_pymc.backend.tape.recorder import Recorder, Traced, UntraceableError, known
 
 type Shapes = dict[Variable, tuple[int, ...]]
 
 _MAX_BATCH = 200
-_UNCHANGED = (
-    basic.ScalarFromTensor | basic.TensorFromScalar | SpecifyShape | ViewOp | DeepCopyOp | CheckAndRaise
-)
-_REARRANGING = DimShuffle | Reshape | basic.Split | basic.ExtractDiag
+_UNCHANGED = basic.ScalarFromTensor | basic.TensorFromScalar | ViewOp | DeepCopyOp | CheckAndRaise
+_REARRANGING = DimShuffle | Reshape | SpecifyShape | basic.Split | basic.ExtractDiag
 _PICKING = subtensor.Subtensor | subtensor.AdvancedSubtensor
 _UPDATING = subtensor.IncSubtensor | subtensor.AdvancedIncSubtensor
 
@@ -58,8 +56,8 @@ class Tracer:
             return performed(node, inputs)
         if any("complex" in getattr(variable, "dtype", "") for variable in (*node.inputs, *node.outputs)):
             raise UntraceableError("complex numbers")
-        if isinstance(node.op, _PICKING | _UPDATING) and _has_varying_mask(node, inputs):
-            raise UntraceableError("a mask beside an index that varies")
+        if isinstance(node.op, _PICKING | _UPDATING) and _mixes_mask_and_varying_index(node, inputs):
+            raise UntraceableError("a mask with an index that varies")
         if isinstance(node.op, Shape | Shape_i):
             return performed(node, [inputs[0].cells])
         if isinstance(node.op, _REARRANGING):
@@ -88,7 +86,6 @@ class Tracer:
             case CheckAndRaise() if not all(known(inputs[1:])):
                 raise UntraceableError("a check that fails")
             case _ if isinstance(op, _UNCHANGED):
-                known(inputs[1:])
                 return x
             case _ if isinstance(op, _PICKING):
                 return picked(recorder, op, x, inputs[1:])
@@ -103,16 +100,13 @@ class Tracer:
             case CAReduce():
                 return self._reduced(op, x, node)
             case CumOp(mode="add"):
-                rows = np.moveaxis(x, op.axis, -1)
-                earlier = recorder.constant(np.tri(rows.shape[-1]).T)
-                sums = recorder.product(rows.reshape(-1, rows.shape[-1]), earlier)
-                return np.moveaxis(sums.reshape(rows.shape), -1, op.axis)
+                return np.moveaxis(recorder.running_total(np.moveaxis(x, op.axis, 0)), 0, op.axis)
             case Dot():
                 return recorder.product(x, self._cells(inputs[1]))
             case Cholesky(lower=True):
                 return cholesky(recorder, x)
             case SolveTriangular():
-                return self._solved(op, x, self._cells(inputs[1]))
+                return solve_triangular(recorder, op, x, self._cells(inputs[1]))
         raise UntraceableError(str(op))
 
     def _reduced(self, op: CAReduce, x: np.ndarray, node: Apply) -> np.ndarray:
@@ -143,7 +137,9 @@ class Tracer:
             # With one matrix for them all, the vectors are the columns of a single solve.
             matrix, vectors = map(self._cells, inputs)
             columns = vectors.reshape(-1, vectors.shape[-1]).T
-            return [self._solved(op, matrix[(0,) * depth], columns).T.reshape(vectors.shape)]
+            return [
+                solve_triangular(self.recorder, op, matrix[(0,) * depth], columns).T.reshape(vectors.shape)
+            ]
         batch = np.broadcast_shapes(*(array.shape[:depth] for array in arrays))
         if not 0 < math.prod(batch) <= _MAX_BATCH:
             raise UntraceableError("a large batch")
@@ -156,17 +152,8 @@ class Tracer:
             results.append(list(map(self._cells, found)))
         return [np.reshape(each, batch + each[0].shape) for each in zip(*results, strict=True)]
 
-    def _solved(self, op: SolveTriangular, matrix: np.ndarray, b: np.ndarray) -> np.ndarray:
-        if op.unit_diagonal:
-            matrix = np.where(np.eye(len(matrix)), ONE, matrix)
-        # An upper triangle is a lower one with the order of its rows and columns reversed.
-        order = slice(None, None, 1 if op.lower else -1)
-        return solve_lower(self.recorder, matrix[order, order], b.reshape(len(b), -1)[order])[order].reshape(
-            b.shape
-        )
 
-
-def _has_varying_mask(node: Apply, inputs: list[Any]) -> bool:
+def _mixes_mask_and_varying_index(node: Apply, inputs: list[Any]) -> bool:
     first = 2 if isinstance(node.op, _UPDATING) else 1
     varies = any(isinstance(value, Traced) for value in inputs[first:])
     return varies and any(variable.dtype == "bool" for variable in node.inputs[first:])
