@@ -114,25 +114,34 @@ class PanelGrid:
 
     def integral(self, values: TensorVariable, x: Points) -> TensorVariable:
         """Return the integral from 0 to ``x``, at a cost that is linear in its length."""
-        x = pt.as_tensor(x)
-        if not x.ndim:
-            return self.integral(values, x[None])[0]
-        coefficients = self._coefficients(values)
-        before = pt.concatenate([np.zeros(1), pt.cumsum(coefficients[:-1].sum(axis=1) * self._widths[:-1])])
-        panel = pt.gt(x[:, None], self._starts[1:]).sum(axis=1)
-        reach = x - self._starts[panel]
-        local = 2 * reach / pt.maximum(self._widths, NARROWEST_PANEL)[panel] - 1
-        own = coefficients[panel]
-        mean = own[:, 0] + (own[:, 1:] * local[:, None] ** np.arange(1.0, self._order)).sum(axis=1)
-        return pt.specify_shape(before[panel] + reach * mean, x.type.shape)
+        before = pt.concatenate([np.zeros(1), pt.cumsum(self._areas(values)[:-1])])
+        return self._from_edge(before, values, x)
 
     def remainder(self, values: TensorVariable, x: Points) -> TensorVariable:
-        """Return the integral from ``x`` to the Big Bang."""
-        return self.total(values) - self.integral(values, x)
+        """Return the integral from ``x`` to the Big Bang.
+
+        It is summed from that end, because it can be smaller than the rounding error of the total.
+        """
+        return -self._from_edge(-pt.cumsum(self._areas(values)[::-1])[::-1], values, x)
 
     def total(self, values: TensorVariable) -> TensorVariable:
         """Return the integral from 0 to the Big Bang."""
-        return (self._coefficients(values).sum(axis=1) * self._widths).sum()
+        return self._areas(values).sum()
+
+    def _from_edge(self, at_edges: TensorVariable, values: TensorVariable, x: Points) -> TensorVariable:
+        """Return the antiderivative at ``x``, given its value where each panel starts."""
+        x = pt.as_tensor(x)
+        if not x.ndim:
+            return self._from_edge(at_edges, values, x[None])[0]
+        panel = pt.gt(x[:, None], self._starts[1:]).sum(axis=1)
+        reach = x - self._starts[panel]
+        local = 2 * reach / pt.maximum(self._widths, NARROWEST_PANEL)[panel] - 1
+        own = self._coefficients(values)[panel]
+        mean = own[:, 0] + (own[:, 1:] * local[:, None] ** np.arange(1.0, self._order)).sum(axis=1)
+        return pt.specify_shape(at_edges[panel] + reach * mean, x.type.shape)
+
+    def _areas(self, values: TensorVariable) -> TensorVariable:
+        return self._coefficients(values).sum(axis=1) * self._widths
 
     def _coefficients(self, values: TensorVariable) -> TensorVariable:
         """Return each panel's running mean as a polynomial in its own coordinate, from −1 to 1."""
