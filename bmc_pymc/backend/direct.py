@@ -7,6 +7,12 @@ import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorType
+
+
+def is_dense(variable: Variable) -> bool:
+    """Return whether this is an ordinary array. The types of sparse matrices inherit from that one."""
+    return type(variable.type) is TensorType
 
 
 def performed(node: Apply, inputs: list[Any]) -> list[Any]:

@@ -12,6 +12,7 @@ from pytensor.graph import Apply, Constant, Variable, graph_replace
 from pytensor.graph.traversal import toposort
 
 from bmc_pymc.backend.batching import numpy_function
+from bmc_pymc.backend.direct import is_dense
 from bmc_pymc.backend.program import Program
 
 _FEW = 8
@@ -35,34 +36,32 @@ class BareGraph:
 class Hoisted:
     """All that does not depend on the point is worked out beforehand, and read from one vector."""
 
-    def __init__(
-        self, program: Program, outputs: Sequence[Variable], data: Mapping[str, np.ndarray], *, scalars: bool
-    ) -> None:
-        """Split the graph.
+    def __init__(self, program: Program, outputs: Sequence[Variable], *, scalars: bool) -> None:
+        """Without ``scalars``, small constants stay inside the graph, which makes it quicker to run."""
+        self._point, self._outputs, self._names = program.point, outputs, list(program.inputs)
+        self._variables = _hoistable(outputs, program.point, scalars)
+        self._prepare = numpy_function(list(program.inputs.values()), [*map(pt.as_tensor, self._variables)])
+        self._graphs: dict[tuple, BareGraph] = {}
 
-        Without ``scalars``, small constants stay inside it, which makes it quicker to run.
-        """
-        variables = _hoistable(outputs, program.point, scalars)
-        self._names = list(program.inputs)
-        self._prepare = numpy_function(list(program.inputs.values()), [pt.as_tensor(v) for v in variables])
-        shapes = [part.shape for part in self._parts(data)]
+    def split(self, data: Mapping[str, np.ndarray]) -> tuple[BareGraph, np.ndarray]:
+        """Return the graph and its vector. Data that select other numbers of rows get another graph."""
+        with np.errstate(all="ignore"):
+            parts = self._prepare(*(data[name] for name in self._names))
+        if (shapes := tuple(part.shape for part in parts)) not in self._graphs:
+            self._graphs[shapes] = self._graph_for(shapes)
+        return self._graphs[shapes], np.concatenate([np.empty(0), *(p.ravel(_order(p.shape)) for p in parts)])
+
+    def _graph_for(self, shapes: tuple[tuple[int, ...], ...]) -> BareGraph:
         ends = np.cumsum([0, *(math.prod(shape) for shape in shapes)]).tolist()
         packed = pt.tensor("data", shape=(ends[-1],))
         parts = {
             variable: variable.type.filter_variable(
                 _unpacked(packed, start, end, shape).astype(variable.dtype)
             )
-            for variable, shape, start, end in zip(variables, shapes, ends, ends[1:], strict=False)
+            for variable, shape, start, end in zip(self._variables, shapes, ends, ends[1:], strict=False)
         }
-        bare = [output.astype("float64") for output in graph_replace(outputs, parts, strict=False)]
-        self.graph = BareGraph(program.point, packed, bare, _structure([program.point, packed], bare))
-
-    def pack(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.concatenate([np.empty(0), *(part.ravel(_order(part.shape)) for part in self._parts(data))])
-
-    def _parts(self, data: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        with np.errstate(all="ignore"):
-            return self._prepare(*(data[name] for name in self._names))
+        bare = [output.astype("float64") for output in graph_replace(self._outputs, parts, strict=False)]
+        return BareGraph(self._point, packed, bare, _structure([self._point, packed], bare))
 
 
 def _order(shape: tuple[int, ...]) -> Literal["C", "F"]:
@@ -89,7 +88,7 @@ def _hoistable(outputs: Sequence[Variable], point: Variable, scalars: bool) -> l
     hoisted.update(dict.fromkeys(output for output in outputs if output not in varying))
 
     def is_data(variable: Variable) -> bool:
-        if not (isinstance(variable, pt.TensorConstant) and "float" in variable.dtype):
+        if not (isinstance(variable, Constant) and is_dense(variable) and "float" in variable.dtype):
             return False
         return variable.data.size > _FEW or (scalars and not np.isin(abs(variable.data), _STRUCTURAL).all())
 

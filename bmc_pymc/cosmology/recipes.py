@@ -44,7 +44,7 @@ class Recipe:
     def conditions(self) -> tuple[list[Condition], BatchedFunction]:
         """What a valid likelihood needs, and the function of the background's parameters that tests each.
 
-        All the models of a space with the same equations share them.
+        All the models of a space with the same equations share them, whichever parameters they fix.
         """
         known, key = self.likelihood.conditions, (self.names, self.law, self.radiation, self.ordering)
         if key not in known:

@@ -81,12 +81,11 @@ class Lookout:
             # A population that was only a check is too small to fit a proposal to.
             search.temper()
             lost = self._lost(beyond, log_z)
-        if lost[1] > HARMLESS_DOUBT and estimate.chains and estimate.density.ndim > FEW_DIMENSIONS:
-            # In many dimensions a population may lag far out in a mode's own tail, from which NUTS returns.
-            settled = self.sampler.settled(estimate.link.proposal, lost[0])
-            stayed = beyond(settled)
-            lost = settled[stayed], lost[1] * stayed.mean()
-        sets += [lost] if lost[1] > _NEGLIGIBLE_SHARE else []
+        if isinstance(estimate.link, Annealed):
+            # A mode that is not real only costs another round, unless that would have to anneal again.
+            sets = [self._after_nuts(estimate, beyond, *each) for each in sets]
+        lost = self._after_nuts(estimate, beyond, *lost)
+        sets = [each for each in sets if len(each[0])] + [lost] * bool(lost[1] > _NEGLIGIBLE_SHARE)
         if sets and isinstance(estimate.link, Annealed):
             # Annealing reaches far beyond the proposal itself.
             some = np.vstack([search.rng.choice(each, 12) for each, _ in sets])
@@ -128,6 +127,19 @@ class Lookout:
             np.exp(ratios - estimate.integral.log_z).sum() / len(sample) * past.sum() / (np.sum(~past) + 10)
         )
         return float(share), reached
+
+    def _after_nuts(
+        self, estimate: Estimate, beyond: Mask, points: np.ndarray, share: float
+    ) -> tuple[np.ndarray, float]:
+        """Return the draws that stay beyond reach when NUTS sets off from these, and their share of the mass.
+
+        In many dimensions, walkers may lag in the tail or on the summit of a mode that the chains do cover.
+        """
+        if share <= HARMLESS_DOUBT or not estimate.chains or estimate.density.ndim <= FEW_DIMENSIONS:
+            return points, share
+        settled = self.sampler.settled(estimate.link.proposal, points)
+        stayed = beyond(settled)
+        return settled[stayed], share * stayed.mean()
 
     def _lost(self, beyond: Mask, log_z: float) -> tuple[np.ndarray, float]:
         """Return the tempered points that lie beyond reach, and a generous estimate of their share of the

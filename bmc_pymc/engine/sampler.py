@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from bmc_pymc.engine.proposal import Proposal
 from bmc_pymc.engine.proposal_fit import pilot_efficiency
 from bmc_pymc.engine.thresholds import FEW_DIMENSIONS, POOR_EFFICIENCY, REFINING_SECONDS
 from bmc_pymc.engine.weights import Direct
+from bmc_pymc.errors import UnreliableEstimateError
 from bmc_pymc.model.density import Density
 from bmc_pymc.numerics.diagnostics import weights_ess
 from bmc_pymc.progress import stage
@@ -57,9 +59,10 @@ class Sampler:
 
     def settled(self, proposal: Proposal, points: np.ndarray) -> np.ndarray:
         """Return the draws of many short chains from these points, or the points if NUTS cannot run."""
-        if not self.density.suits_nuts:
-            return points
-        return self._run(proposal, points, replace(self.settings, chains=_SHORT_CHAINS, draws=1)).flat
+        if self.density.suits_nuts:
+            with suppress(UnreliableEstimateError):
+                return self._run(proposal, points, replace(self.settings, chains=_SHORT_CHAINS, draws=1)).flat
+        return points
 
     def draws(self, estimate: Estimate) -> tuple[Run, str, Callable[[int], Run]]:
         """Return draws, what made them, and the function that makes more for each chain."""

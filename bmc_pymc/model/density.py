@@ -10,7 +10,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
 
-from bmc_pymc.backend.batching import BatchedFunction, simplify
+from bmc_pymc.backend.batching import BatchedFunction, evaluating, simplify
 from bmc_pymc.backend.cost import nominal_seconds
 from bmc_pymc.backend.hoisting import Hoisted
 from bmc_pymc.backend.jit import TERMS
@@ -30,8 +30,8 @@ class Evaluators:
     def __init__(self, program: Program, *, in_bulk: bool = False) -> None:
         """With ``in_bulk``, the program serves many fits, which repays compiling the values by themselves."""
         self.program, self.in_bulk = program, in_bulk
-        self._hoisted: Hoisted | None = None
-        self._codes: Codes | None = None
+        self._codes: dict[int, Codes] = {}
+        """By the identity of each graph, since comparing two graphs takes a millisecond."""
         self._variables: dict[tuple[str, ...], BatchedFunction] = {}
 
     def _batched(self, outputs: list[pt.TensorVariable]) -> BatchedFunction:
@@ -64,16 +64,17 @@ class Evaluators:
     def value_and_gradient(self) -> BatchedFunction:
         return self._batched([pt.add(*self.simplified), self._gradient])
 
-    def codes(self, data: Mapping[str, np.ndarray]) -> Codes:
-        """``data`` only give the shapes, which are the same for all the data of a program."""
-        if self._codes is None:
-            self._hoisted = Hoisted(self.program, self.simplified, data, scalars=not self.in_bulk)
-            self._codes = codes_for(self._hoisted.graph)
-        return self._codes
+    @evaluating()
+    def codes_with(self, data: Mapping[str, np.ndarray]) -> tuple[Codes, np.ndarray]:
+        """Return the code that serves these data, and the vector in which it takes them."""
+        graph, packed = self._hoisted.split(data)
+        if id(graph) not in self._codes:
+            self._codes[id(graph)] = codes_for(graph)
+        return self._codes[id(graph)], packed
 
-    def packed(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
-        assert self._hoisted is not None
-        return self._hoisted.pack(data)
+    @cached_property
+    def _hoisted(self) -> Hoisted:
+        return Hoisted(self.program, self.simplified, scalars=not self.in_bulk)
 
     def variables(self, names: tuple[str, ...]) -> BatchedFunction:
         if names not in self._variables:
@@ -148,17 +149,17 @@ class Density:
         return self._kernel_of(self._taped(gradient=False) or self._compiled(gradient=not repays))
 
     def _taped(self, *, gradient: bool) -> Code | None:
-        return self.evaluators.codes(self.data).taped(gradient=gradient) if self.ndim else None
+        return self._codes_and_data[0].taped(gradient=gradient) if self.ndim else None
 
     def _compiled(self, *, gradient: bool) -> Code | None:
-        return self.evaluators.codes(self.data).compiled(gradient=gradient) if self.compiled else None
+        return self._codes_and_data[0].compiled(gradient=gradient) if self.compiled else None
 
     def _kernel_of(self, code: Code | None) -> Kernel | None:
-        return None if code is None else Kernel(code, self._packed)
+        return None if code is None else Kernel(code, self._codes_and_data[1])
 
     @cached_property
-    def _packed(self) -> np.ndarray:
-        return self.evaluators.packed(self.data)
+    def _codes_and_data(self) -> tuple[Codes, np.ndarray]:
+        return self.evaluators.codes_with(self.data)
 
     def fast(self, threads: int) -> "Density":
         """Return the density as machine code. One with no gradient may call Python, and so stays as it is."""

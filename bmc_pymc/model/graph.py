@@ -17,7 +17,7 @@ from pymc.logprob.transforms import CircularTransform
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import resolve_shapes, rvs_in_graph
 from pytensor.compile import SharedVariable
-from pytensor.graph import Variable, ancestors, graph_replace
+from pytensor.graph import Variable, ancestors, graph_replace, rewrite_graph
 from pytensor.tensor import TensorVariable
 
 from bmc_pymc.backend.batching import BatchedFunction, evaluating, numpy_function, simplify
@@ -194,7 +194,9 @@ class ModelGraph:
                 own = node.op.chi_squared(self.data[name], *node.op.dist_params(node))
                 graphs.append(own)
             else:
-                graphs.append(-2 * total([self.terms[name]]))
+                graphs.append(
+                    rewrite_graph(-2 * total([self.terms[name]]), include=["minimum_compile"], clone=True)
+                )
         # A term's own χ² is a graph of the random variables themselves.
         known |= {self._rvs[name]: value for name, value in point.items()}
         return dict(zip(names, map(float, evaluated_once(graphs, known)), strict=True))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from awkward_models import LONG, QUICK, mixture, peaks, period, spike, squares, step
 from known_models import Regression, assert_right, exact_trace
@@ -9,12 +10,17 @@ from scipy import stats
 
 import bmc_pymc as bmc
 from bmc_pymc.engine.bridge import importance_integral
+from bmc_pymc.engine.chains import Run, Settings
 from bmc_pymc.engine.estimate import Estimate, by_walkers
+from bmc_pymc.engine.flow import Flow
 from bmc_pymc.engine.gradient_fit import fit_flow_to_gradients
+from bmc_pymc.engine.missed import Lookout, Mode, Peak
 from bmc_pymc.engine.modes import split_modes
 from bmc_pymc.engine.proposal import Proposal
 from bmc_pymc.engine.proposal_fit import fit_proposal
-from bmc_pymc.engine.weights import Direct
+from bmc_pymc.engine.sampler import Sampler
+from bmc_pymc.engine.search import Search
+from bmc_pymc.engine.weights import Annealed, Direct
 from bmc_pymc.model.subject import Subject
 
 QUIET = {"prior_potentials": [], "random_seed": 1, "progressbar": False}
@@ -169,6 +175,34 @@ def test_annealing_gives_the_integral_from_a_poor_proposal():
     assert not direct.usable
     annealed = direct.annealed(1, rng).refined(0.04, 0, rng)
     assert_right(annealed.integral.log_z, annealed.integral.error, problem.log_z, largest_error=0.04)
+
+
+@pytest.mark.parametrize(("centre", "is_a_mode"), [(0.0, False), (8.0, True)])
+def test_walkers_count_as_a_mode_only_if_nuts_does_not_return_from_them(centre, is_a_mode):
+    """Under a proposal that is off centre, walkers on the far side of the known peak are outsized too."""
+    with pm.Model() as model:
+        x = pm.Flat("x", shape=40)
+        pm.Potential("peaks", pt.logaddexp(*(pm.logp(pm.Normal.dist(at), x).sum() for at in (0, centre))))
+    density, rng = Subject(model, []).density, np.random.default_rng(0)
+    draws, proposal = (
+        rng.normal(size=(4, 500, 40)),
+        Proposal((Flow.gaussian(np.ones(40), np.ones(40)),)),
+    )
+    link = Annealed(density, proposal, [(path, []) for path in proposal.paths(density)], steps=1)
+    estimate = Estimate.between(link, link.forward(20_000, rng), Run(draws), rng)
+    walkers = rng.normal(centre - 0.6, 0.1, (100, 40))
+    peak = Peak(point=walkers[0], height=0.0, normal=proposal.flow, log_mass=0.0)
+    lookout = Lookout(
+        search=Search.of(density, draws[0] / 2, walkers[:0], rng, brief=True),
+        sampler=Sampler(density=density, settings=Settings(), rng=rng, wanted=False),
+        symmetry=None,
+        pending=walkers[:0],
+        zoomed=True,
+        modes=[Mode(peak=peak, draws=walkers, log_mass=estimate.integral.log_z)],
+    )
+    # With no climbs, only the remembered mode is judged.
+    lookout.search.climb = lambda starts: (starts[:0],)
+    assert lookout.missed(estimate)[0] == pytest.approx(float(is_a_mode), abs=0.3)
 
 
 def test_a_refusal_names_its_check(monkeypatch):

@@ -19,7 +19,7 @@ class Layout:
     def __init__(self, recorder: Recorder, results: list[np.ndarray]) -> None:
         outputs = recorder.copy_of(np.concatenate([cells.ravel() for cells in results]))
         self.inputs, self.outputs = len(recorder.point), len(outputs)
-        self._constants = np.concatenate([np.empty(0), *recorder.constants])
+        self._data_size, self._constants = len(recorder.data), np.concatenate([[], *recorder.constants])
         self._fixed, self._matrices, self._lists = _Shelf(), _Shelf(), _Shelf()
         steps, last_reads = _needed(recorder.steps, outputs)
         places, cells = _allotted(recorder, steps, last_reads)
@@ -34,6 +34,7 @@ class Layout:
 
     def tape(self, data: np.ndarray) -> np.ndarray:
         """Return the tape for these data. It holds the addresses of loops, so no other process can use it."""
+        assert len(data) == self._data_size
         numbers = np.concatenate([[0.0, 1.0], data, self._constants])
         fixed, matrices = numbers[-1 - self._fixed.whole[::-1]], numbers[-1 - self._matrices.whole]
         steps, loops = self._steps.copy(), np.array([float_loop(ufunc) for ufunc in self._ufuncs.values()])

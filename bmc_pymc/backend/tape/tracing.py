@@ -17,8 +17,9 @@ from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.type_other import NoneTypeT
 
-from bmc_pymc.backend.direct import performed, walked
+from bmc_pymc.backend.direct import is_dense, performed, walked
 from bmc_pymc.backend.tape.elementwise import constant_power, scalar_steps
 from bmc_pymc.backend.tape.indexing import picked, updated
 from bmc_pymc.backend.tape.linear_algebra import cholesky, solve_triangular
@@ -54,8 +55,8 @@ class Tracer:
     def _apply(self, node: Apply, inputs: list[Any]) -> list[Any]:
         if not any(isinstance(value, Traced) for value in inputs):
             return performed(node, inputs)
-        if any("complex" in getattr(variable, "dtype", "") for variable in (*node.inputs, *node.outputs)):
-            raise UntraceableError("complex numbers")
+        if not all(map(_is_real_array, (*node.inputs, *node.outputs))):
+            raise UntraceableError("something other than real arrays")
         if isinstance(node.op, _PICKING | _UPDATING) and _mixes_mask_and_varying_index(node, inputs):
             raise UntraceableError("a mask with an index that varies")
         if isinstance(node.op, Shape | Shape_i):
@@ -151,6 +152,12 @@ class Tracer:
             found = walked(core.outputs, dict(zip(leaves, given, strict=True)), self._apply)
             results.append(list(map(self._cells, found)))
         return [np.reshape(each, batch + each[0].shape) for each in zip(*results, strict=True)]
+
+
+def _is_real_array(variable: Variable) -> bool:
+    """None counts too, since it stands for a length that a SpecifyShape leaves open."""
+    is_array = is_dense(variable) or isinstance(variable.type, scalar.ScalarType)
+    return "complex" not in variable.dtype if is_array else isinstance(variable.type, NoneTypeT)
 
 
 def _mixes_mask_and_varying_index(node: Apply, inputs: list[Any]) -> bool:
