@@ -33,12 +33,29 @@ def study(priors, **options):
     return {"seconds": seconds, "worst_error": worst_error(result.log_z[MODELS].to_numpy(), priors)}
 
 
-def in_new_process(cache, cores=None):
+def new_law():
+    """ΛCDM against a law that no cache has seen, with the imports left out."""
+    import pytensor.tensor as pt
+
+    import bmc_pymc as bmc
+
+    cosmology, compare, model_space = bmc.cosmology, bmc.compare, bmc.cosmology.model_space
+    rate, started = 1 + np.random.default_rng().random(), time.perf_counter()
+    priors = {"a": (-3, 1), "b": (-3, 2)}
+    law = cosmology.DarkEnergy("N", w=lambda z, a, b: a + b * pt.tanh(rate * z) / (1 + z), priors=priors)
+    data = ["desi_dr2", "cmb_early", "des_dovekie"]
+    compare(
+        model_space(data, priors="desi", curvature=["flat"], dark_energy=["lambda", law]), progressbar=False
+    )
+    return {"seconds without imports": time.perf_counter() - started}
+
+
+def in_new_process(cache, cores=None, task="once"):
     """The whole process, from the start of Python, with its compiled code in the folder ``cache``."""
     environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
     started = time.perf_counter()
     pinned = [] if cores is None else ["taskset", "--cpu-list", f"0-{cores - 1}"]
-    command = [*pinned, sys.executable, __file__, "once"]
+    command = [*pinned, sys.executable, __file__, task]
     output = subprocess.run(command, env=environment, capture_output=True, check=True)
     return json.loads(output.stdout) | {"seconds": time.perf_counter() - started}
 
@@ -82,15 +99,16 @@ def typical(runs):
 def run():
     with tempfile.TemporaryDirectory() as cache:
         ours = {"empty cache": [in_new_process(cache)]}
-        ours["warm cache"] = [in_new_process(cache) for _ in range(3)]
-        ours["warm cache, one core"] = [in_new_process(cache, cores=1)]
+        ours["warm cache"] = [in_new_process(cache) for _ in range(5)]
+        ours["warm cache, one core"] = [in_new_process(cache, cores=1) for _ in range(3)]
+        law = in_new_process(cache, task="law")
     study("astronomer")
-    ours["another study"] = [study(priors) for priors in [*TRUTH] * 2]
+    ours["another study"] = [study(priors) for priors in [*TRUTH] * 3]
     ours = {name: typical(runs) for name, runs in ours.items()}
     peer = nautilus_study()
     for figures in ours.values():
         figures["times faster"] = peer["seconds"] / figures["seconds"]
-    return ours | {"nautilus": peer}
+    return ours | {"nautilus": peer, "a new law": law}
 
 
 if __name__ == "__main__":
@@ -100,5 +118,7 @@ if __name__ == "__main__":
                 study("astronomer") | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
             )
         )
+    elif sys.argv[1:] == ["law"]:
+        print(json.dumps(new_law()))
     else:
         print(json.dumps(run(), indent=1))

@@ -13,7 +13,7 @@ _PER_PYTHON_CALL = 2e-4
 
 
 def nominal_seconds(outputs: Sequence[Variable]) -> float:
-    """Return the time for one evaluation, which is right to a factor of about three."""
+    """Return the time that compiled code takes, to a factor of about three. A tape can be far quicker."""
     return sum(map(_seconds_of, toposort(outputs)))
 
 

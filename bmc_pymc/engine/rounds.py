@@ -73,7 +73,7 @@ class Rounds:
             estimate, late = self._rough(points, number), number >= ROUNDS // 2
             if late or not self._worth_refitting(estimate, efficiency, number):
                 checked = self._precise(estimate, late=late, insist=number == ROUNDS - 2)
-                if self._settled(checked, late):
+                if self._settled(checked, late) and not self._worth_sharpening(checked):
                     return checked
                 if checked.fault is None and (best is None or checked.error < best.error):
                     best = checked
@@ -168,6 +168,12 @@ class Rounds:
             return True
         slow = estimate.seconds_to(self.target) > 0.5 * 3**number
         return 1.3 * earlier_efficiency < estimate.sample.efficiency < (1 + slow) * GOOD_EFFICIENCY
+
+    def _worth_sharpening(self, checked: Checked) -> bool:
+        """Return whether mass in doubt spoils a good error, where another round is cheap and may reach it."""
+        estimate = checked.estimate
+        is_cheap = isinstance(estimate.link, Direct) and not estimate.chains
+        return is_cheap and estimate.integral.error < max(self.target, GOOD_ERROR) < checked.error
 
     def _precise(self, estimate: Estimate, *, late: bool, insist: bool) -> Checked:
         """Work towards the target, unless the checks already call for another round.

@@ -249,6 +249,9 @@ def test_a_hierarchy_of_two_thousand_groups():
 def test_the_cmb_alone_leaves_a_thin_sheet_in_six_dimensions():
     """The reference drew from the data's own Gaussian and solved θ* for H0, and is good to 0.04."""
     models = bmc.cosmology.model_space(["cmb_early"], priors="desi")
-    flat, opened = (bmc.evidence(model=models[name], **QUIET) for name in ("FL", "OWZ"))
-    assert opened.error < 0.03
-    assert flat.log_z - opened.log_z == pytest.approx(2.11, abs=0.04 + 4 * opened.error)
+    flat = bmc.evidence(model=models["FL"], **QUIET)
+    runs = [bmc.evidence(model=models["OWZ"], **QUIET | {"random_seed": seed}) for seed in (1, 2, 3)]
+    # About one run in thirty has to anneal, and states a larger error.
+    assert np.median([opened.error for opened in runs]) < 0.03
+    for opened in runs:
+        assert flat.log_z - opened.log_z == pytest.approx(2.11, abs=0.04 + 4 * opened.error)
