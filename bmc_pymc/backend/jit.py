@@ -22,10 +22,12 @@ def _can_cache() -> bool:
 CACHE = _can_cache()
 compiled = numba.njit(cache=CACHE, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 # These allocate nothing, and counting references to the arrays that they are given would triple their time.
+# Only compiled code may call them.
 inlined = numba.njit(
     error_model="numpy", _nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
-
+# These have one caller. Pasting in their source saves compiling their code once more by itself.
+pasted = numba.njit(inline="always", error_model="numpy")
 
 SECONDS_PER_PIECE = 0.2
 """Ctrl-C cannot stop machine code, so a long evaluation returns to Python this often."""

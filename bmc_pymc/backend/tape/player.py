@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from bmc_pymc.backend.jit import compiled, floats_at, inlined, integers_at
+from bmc_pymc.backend.jit import compiled, floats_at, inlined, integers_at, pasted
 
 LANES = 32
 """This many points are played together. More gain nothing, because they overflow the processor's cache."""
@@ -131,7 +131,7 @@ def _take_or_put(step: Any, memory: int, fixed_end: int, lanes: int) -> None:
                 out[np.int64(position) * lanes + lane] += values[i * lanes + lane]
 
 
-@inlined
+@pasted
 def _elementwise(step: Any, memory: int, fixed_end: int, lanes: int, call: int) -> None:
     arguments, count, out = integers_at(call), step[SIZE] * lanes, memory + 8 * lanes * step[RESULT]
     a, b = _address(step[FIRST], memory, fixed_end, lanes), _address(step[SECOND], memory, fixed_end, lanes)
@@ -163,7 +163,7 @@ def _matmul(step: Any, matrices: int, memory: int, fixed_end: int, lanes: int, c
     _call_loop(step[LOOP], call, call + 32, call + 64, step[LOOP_DATA])
 
 
-@inlined
+@pasted
 def _play_steps(tape: int, memory: int, lanes: int, call: int) -> None:
     """``call`` is the address of room for the arguments of NumPy's loops: 4 arrays, 4 sizes and 9 strides."""
     header = integers_at(tape)
