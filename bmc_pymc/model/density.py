@@ -30,8 +30,8 @@ class Evaluators:
     def __init__(self, program: Program, *, in_bulk: bool = False) -> None:
         """With ``in_bulk``, the program serves many fits, which repays compiling the values by themselves."""
         self.program, self.in_bulk = program, in_bulk
-        self._codes: dict[int, Codes] = {}
-        """By the identity of each graph, since comparing two graphs takes a millisecond."""
+        self._codes: dict[pt.TensorVariable, Codes] = {}
+        """By each graph's own data variable, since comparing two graphs takes far longer."""
         self._variables: dict[tuple[str, ...], BatchedFunction] = {}
 
     def _batched(self, outputs: list[pt.TensorVariable]) -> BatchedFunction:
@@ -68,9 +68,9 @@ class Evaluators:
     def codes_with(self, data: Mapping[str, np.ndarray]) -> tuple[Codes, np.ndarray]:
         """Return the code that serves these data, and the vector in which it takes them."""
         graph, packed = self._hoisted.split(data)
-        if id(graph) not in self._codes:
-            self._codes[id(graph)] = codes_for(graph)
-        return self._codes[id(graph)], packed
+        if graph.data not in self._codes:
+            self._codes[graph.data] = codes_for(graph)
+        return self._codes[graph.data], packed
 
     @cached_property
     def _hoisted(self) -> Hoisted:
@@ -180,9 +180,8 @@ class Density:
         """Return the log density and its gradient, which is 0 if the model cannot be differentiated."""
         if self.kernel is not None:
             results = self.kernel(self._whole(points))
-            return _total(results), results[:, TERMS:] if self._is_whole else results[
-                :, TERMS + self.coordinates
-            ]
+            columns = slice(TERMS, None) if self._is_whole else TERMS + self.coordinates
+            return _total(results), results[:, columns]
         if not self.differentiable:
             return self(points), np.zeros(points.shape)
         values, gradients = self.evaluators.value_and_gradient(self._whole(points), *self._inputs)
