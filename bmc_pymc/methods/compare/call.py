@@ -3,29 +3,21 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Executor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
 
 from bmc_pymc.arguments import RandomSeed, brief, check_choice, check_positive, check_reference, seed_sequence
 from bmc_pymc.backend.runtime import quiet
 from bmc_pymc.engine.chains import Settings
-from bmc_pymc.errors import BMCError, UnreliableEstimateError, naming
+from bmc_pymc.errors import BMCError
 from bmc_pymc.methods.compare.best_fits import nested_pairs
 from bmc_pymc.methods.compare.chains import Chains, priors_by_chain
+from bmc_pymc.methods.compare.estimates import NETWORK, checked_edges, details_table, estimate_fields
 from bmc_pymc.methods.compare.models import Models
 from bmc_pymc.methods.compare.routes import (
-    Edge,
-    disagreement,
-    edge_covariance,
-    evidence_route,
-    exact_edge,
-    most_precise,
-    network_route,
     unlinked,
 )
 from bmc_pymc.methods.jobs import Folder, Job, run_jobs, seed_identity
@@ -50,7 +42,6 @@ _BRIDGE_TARGET = 0.005
 """The default errors in ln B: by bridge sampling, in a large family of subsets, and by kernel ratios."""
 _BULK_TARGET = 0.015
 _KDE_TARGET = 0.02
-_NETWORK = "savage_dickey"
 
 
 def compare(
@@ -210,7 +201,7 @@ def plan_comparison(
     **sampling: Any,
 ) -> Plan:
     """Check the arguments of `compare` and the models, and fit nothing yet."""
-    check_choice("method", method, (None, "bridge", _NETWORK))
+    check_choice("method", method, (None, "bridge", NETWORK))
     target = check_positive("target_error", target_error) if target_error is not None else None
     settings = Settings(**sampling)
     if not isinstance(models, Mapping) or not 0 < len(models) <= MAX_MODELS:
@@ -218,7 +209,7 @@ def plan_comparison(
     among_members: list[Nesting] = []
     if isinstance(models, Subsets):
         models, nested, among_members, target = _family(
-            models, nested, target, apart=bool(method == _NETWORK or traces)
+            models, nested, target, apart=bool(method == NETWORK or traces)
         )
     declared = declared_nestings(nested, models)
     names = list(dict.fromkeys([*models, *(nesting.null for nesting in declared)]))
@@ -226,7 +217,7 @@ def plan_comparison(
     prior_series = model_prior_series(model_priors, names)
     checked_fixed(fixed, names)
     root = seed_sequence(random_seed)
-    kde_target = (target or _KDE_TARGET) if method == _NETWORK else None
+    kde_target = (target or _KDE_TARGET) if method == NETWORK else None
 
     are_chains = _are_chains(models, traces, prior_potentials, priors, same_data)
     if (
@@ -253,7 +244,7 @@ def plan_comparison(
                 root=root,
             )
         nestings = candidates.nestings(_between_others(refusals, declared))
-        if method == _NETWORK and not refusals:
+        if method == NETWORK and not refusals:
             _require_nested(names, nestings)
         tested = [n for n in nestings if method != "bridge" and candidates.testable(n)]
         nulls = {name: [nesting for nesting in tested if nesting.larger == name] for name in models}
@@ -265,8 +256,8 @@ def plan_comparison(
         rest = [name for name in names if name in kept or any(name == link.null for link in links)]
         # A refused model may have been the link between the others, which their evidences then replace.
         severed = refusals and unlinked(rest, [(link.null, link.larger) for link in links])
-        edges = _edges(candidates, links, nulls, kept, kde_target)
-        estimates = _estimates(rest, kept, edges, None if severed else method, candidates.route)
+        edges = checked_edges(candidates, links, nulls, kept, kde_target)
+        estimates = estimate_fields(rest, kept, edges, None if severed else method, candidates.route)
         carried, stated = candidates.fixed, fixed or {}
         all_fixed = fixed_by_nesting(
             {name: {**carried.get(name, {}), **stated.get(name, {})} for name in names}, declared
@@ -286,7 +277,7 @@ def plan_comparison(
             traces={name: outcome.trace for name, outcome in kept.items()},
             fixed={name: all_fixed[name] for name in rest},
             groups={group: members for group, members in groups.items() if members},
-            details=_details(kept, absolute=not candidates.cancelled),
+            details=details_table(kept, absolute=not candidates.cancelled),
             metadata=metadata,
             sources=Unsaved({name: subject.model for name, subject in subjects.items()}),
         )
@@ -359,76 +350,3 @@ def _require_nested(names: list[str], nestings: list[Nesting]) -> None:
             f"method='savage_dickey' needs nested models, but nothing links {apart[:10]} to {names[0]!r}. "
             "Say how they nest with nested=, add a model that they share, or leave out method=."
         )
-
-
-def _edges(
-    candidates: Models | Chains,
-    nestings: list[Nesting],
-    nulls: Mapping[str, list[Nesting]],
-    outcomes: Mapping[str, Outcome],
-    kde_target: float | None,
-) -> list[Edge]:
-    """Return a Savage–Dickey ratio for each nesting that has one, after checking it against the evidences.
-
-    With a ``kde_target``, the difference of the evidences replaces any kernel ratio whose error is over twice
-    that target.
-    """
-    edges = []
-    for nesting in nestings:
-        slot = next((n for n, each in enumerate(nulls[nesting.larger]) if each is nesting), None)
-        if slot is None and not nesting.declared and kde_target is None:
-            continue
-        edge = candidates.edge(nesting, slot, outcomes)
-        if edge is not None and (gap := disagreement(edge, outcomes)):
-            with naming(nesting.larger):
-                candidates.settle(edge, gap, outcomes)
-            edge = None
-        vague = edge is None or edge_covariance([edge], outcomes)[0, 0] > (2 * (kde_target or 0)) ** 2
-        if vague and kde_target is not None and isinstance(candidates, Models):
-            edge = exact_edge(nesting.null, nesting.larger, outcomes)
-        if edge is not None:
-            edges.append(edge)
-    return edges
-
-
-def _estimates(
-    names: list[str], outcomes: Mapping[str, Outcome], edges: list[Edge], method: str | None, route: str
-) -> dict[str, Any]:
-    """Return the fields of the `Comparison` that hold ln Z, by each route and as it is reported."""
-    fields: dict[str, Any] = {}
-    network = None
-    if edges:
-        network, fields["edges"], fields["loops"] = network_route(names, edges, outcomes)
-    whole = evidence_route({} if method == _NETWORK else outcomes)
-    with_evidence = list(whole.log_z.index)
-    links = [(edge.null, edge.larger) for edge in edges] + [
-        (with_evidence[0], name) for name in with_evidence
-    ]
-    anchor = (with_evidence or names)[0]
-    if apart := unlinked([anchor, *(name for name in names if name != anchor)], links):
-        reasons = " ".join(reason for outcome in outcomes.values() for reason in outcome.refusals)
-        with naming(apart[0]):
-            raise UnreliableEstimateError(
-                f"Neither evidences nor Savage–Dickey ratios link {apart[:10]} to {anchor!r}. "
-                + (reasons or "Their runs must state the same priors for the parameters that they share.")
-            )
-    log_z, covariance, taken = most_precise(names, whole, network)
-    methods = {name: o.evidence.method for name, o in outcomes.items() if o.evidence} | dict.fromkeys(
-        taken, _NETWORK
-    )
-    routes = {_NETWORK: network, route: whole if with_evidence else None}
-    routes = {name: each for name, each in routes.items() if each is not None}
-    return fields | {"log_z": log_z, "covariance": covariance, "methods": methods, "routes": routes}
-
-
-def _details(outcomes: Mapping[str, Outcome], *, absolute: bool) -> pd.DataFrame:
-    """Return each model's diagnostics. Unless ``absolute``, ln Z is arbitrary and is left out."""
-    rows = {}
-    for name, outcome in outcomes.items():
-        evidence = asdict(outcome.evidence) if outcome.evidence else {}
-        evidence["log_z_error"] = evidence.get("error", np.nan)
-        kept = ["mean_log_likelihood", "effective_parameters", "search_resolution", "basin_resolution"]
-        if absolute:
-            kept += ["log_z", "log_z_error", "kl_divergence"]
-        rows[name] = {key: evidence[key] for key in kept if key in evidence} | outcome.details
-    return pd.DataFrame.from_dict(rows, orient="index", dtype=float)
