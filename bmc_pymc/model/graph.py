@@ -222,13 +222,14 @@ class ModelGraph:
         ]
 
     @cached_property
-    def funnels(self) -> dict[str, set[str]]:
-        """The variables of the form location + scale * z, with the free variables in that scale."""
+    def funnels(self) -> list[str]:
+        """The variables that have a non-centred form, and whose scale is not fixed."""
         forms = {name: noncentred(rv, self.transforms[name]) for name, rv in self.free.items()}
-        scales = {
-            name: self.parents(self.of_placeholders([form.scale])[0]) for name, form in forms.items() if form
-        }
-        return {name: parents for name, parents in scales.items() if parents}
+        return [
+            name
+            for name, form in forms.items()
+            if form and self.parents(self.of_placeholders([form.scale])[0])
+        ]
 
     @cached_property
     def _rvs(self) -> dict[str, Variable]:
