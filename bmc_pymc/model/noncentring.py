@@ -53,8 +53,8 @@ class NonCentred(Transform):
 class ScalesAndCorrelations(Transform):
     """A packed Cholesky factor, as the log of each row's length and the atanh of its partial correlations.
 
-    In PyMC's coordinates, a row's entries all narrow as its length does. These are independent under an LKJ
-    prior (Lewandowski, Kurowicka & Joe 2009).
+    In PyMC's coordinates, a row's entries all narrow as its length does. An LKJ prior makes the lengths
+    and the partial correlations independent.
     """
 
     scale: TensorVariable

@@ -56,7 +56,7 @@ def log_mean(log_values: np.ndarray) -> float:
 
 
 def log_add(first: np.ndarray | float, second: np.ndarray | float) -> np.ndarray:
-    """Return what np.logaddexp does, in a fifth of its time, as these functions have vector instructions."""
+    """Return what np.logaddexp does, from functions for which NumPy can use vector instructions."""
     with np.errstate(invalid="ignore"):
         gap = np.fmin(-np.abs(np.subtract(first, second)), 0)
     return np.maximum(first, second) + np.log1p(np.exp(gap))
